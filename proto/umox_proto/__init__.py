@@ -1,0 +1,1 @@
+"""The protocol between coordinator and node, generated from `lane.proto`."""
