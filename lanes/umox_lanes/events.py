@@ -1,0 +1,140 @@
+"""What a lane answers: `Started`, then fragments, then exactly one `Finished` or `Failed`."""
+
+from enum import StrEnum
+from secrets import token_hex
+
+from msgspec import Struct
+
+from umox_lanes.request import FOREIGN_CONSTRAINTS, ToolCall
+
+# All that a failure may name. The list is closed so that no failure can carry a prompt.
+SUBJECTS = frozenset(
+    {
+        "images",
+        "logit_bias",
+        "messages",
+        "response_format",
+        "tools",
+        *FOREIGN_CONSTRAINTS,
+    }
+)
+
+
+class Ending(StrEnum):
+    STOP = "stop"
+    LENGTH = "length"
+    TOOL_CALLS = "tool_calls"
+    CONTENT_FILTER = "content_filter"
+
+
+class Fault(StrEnum):
+    ABSENT = "absent"
+    UNREACHABLE = "unreachable"
+    FULL = "full"
+    TOO_LONG = "too_long"
+    UNSUPPORTED = "unsupported"
+    REFUSED = "refused"
+    """The request itself is at fault, so another lane would do no better."""
+    FAILED = "failed"
+
+
+class Usage(Struct, frozen=True):
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+
+
+class Started(Struct, frozen=True):
+    """The request has left the lane's queue."""
+
+    queued_seconds: float
+
+
+class Text(Struct, frozen=True):
+    text: str
+
+
+class Reasoning(Struct, frozen=True):
+    text: str
+
+
+class CallFragment(Struct, frozen=True):
+    """A piece of tool call number `index`. Only its first piece has an id and a name."""
+
+    index: int
+    arguments: str
+    id: str = ""
+    name: str = ""
+
+
+class Finished(Struct, frozen=True):
+    ending: Ending
+    usage: Usage
+    stop: str = ""
+    """The stop string that ended the answer, where the lane knows it."""
+
+
+class Failed(Struct, frozen=True):
+    fault: Fault
+    subject: str = ""
+    """One of `SUBJECTS`, or nothing."""
+    tokens: int = 0
+    limit: int = 0
+
+
+Fragment = Text | Reasoning | CallFragment
+Event = Started | Fragment | Finished | Failed
+
+
+class LaneError(Exception):
+    """Raised inside an engine to end one request with a `Failed` event."""
+
+    def __init__(self, fault: Fault, subject: str = "", tokens: int = 0, limit: int = 0) -> None:
+        self.event = Failed(fault, subject, tokens, limit)
+        super().__init__(self.event)
+
+
+class Whole(Struct, frozen=True):
+    reasoning: str
+    text: str
+    calls: list[ToolCall]
+    finished: Finished
+
+
+def whole(events: list[Event]) -> Whole:
+    """A finished answer in one piece. The fragments of parallel calls may be interleaved."""
+    calls: dict[int, list[CallFragment]] = {}
+    for event in events:
+        if isinstance(event, CallFragment):
+            calls.setdefault(event.index, []).append(event)
+    [finished] = [event for event in events if isinstance(event, Finished)]
+    return Whole(
+        "".join(event.text for event in events if isinstance(event, Reasoning)),
+        "".join(event.text for event in events if isinstance(event, Text)),
+        [ToolCall(c[0].id, c[0].name, "".join(f.arguments for f in c)) for c in calls.values()],
+        finished,
+    )
+
+
+def new_call_id() -> str:
+    return f"call_{token_hex(12)}"
+
+
+def join(events: list[Event]) -> list[Event]:
+    """Merge neighbouring fragments of one kind, since each event costs a message downstream."""
+    if len(events) < 2:
+        return events
+    joined: list[Event] = []
+    for event in events:
+        match joined[-1] if joined else None, event:
+            case Text(before), Text(after):
+                joined[-1] = Text(before + after)
+            case Reasoning(before), Reasoning(after):
+                joined[-1] = Reasoning(before + after)
+            case CallFragment(index, before, call_id, name), CallFragment(same, after, "", "") if (
+                index == same
+            ):
+                joined[-1] = CallFragment(index, before + after, call_id, name)
+            case _:
+                joined.append(event)
+    return joined

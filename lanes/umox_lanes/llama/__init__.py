@@ -1,0 +1,1 @@
+"""The `llama` engine: continuous batching over llama-cpp-python's low-level interface."""

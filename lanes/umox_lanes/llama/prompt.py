@@ -1,0 +1,96 @@
+"""A rendered conversation as the tokens that the engine computes."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from umox_lanes.events import Fault, LaneError
+from umox_lanes.llama.vision import Picture, Vision
+from umox_lanes.llama.vocabulary import Tokens, Vocabulary
+from umox_lanes.text.template import IMAGE, Rendered
+
+# A text this far over the context is not tokenized to its end: 60 MB would take a minute.
+_HOPELESS_CHARACTERS_A_TOKEN = 16
+_SLICE_CHARACTERS = 2**15
+
+
+@dataclass
+class Prompt:
+    tokens: Tokens
+    """One for each position. A picture's positions all hold its negative fingerprint."""
+    pictures: dict[int, Picture] = field(default_factory=dict)
+    """By the position at which each starts."""
+    marks: list[int] = field(default_factory=list)
+    """Message boundaries from which a later request is likely to go another way."""
+
+    @property
+    def size(self) -> int:
+        """What it takes of the context. A picture may take more cells than positions."""
+        return len(self.tokens) + sum(p.cells - p.positions for p in self.pictures.values())
+
+
+def tokenize(
+    rendered: Rendered, vocabulary: Vocabulary, vision: Vision | None, context: int
+) -> Prompt:
+    _refuse_hopeless(rendered.text, vocabulary, context)
+    images = iter(rendered.images)
+    runs: list[Tokens] = []
+    pictures: dict[int, Picture] = {}
+    boundaries: dict[int, int] = {}  # offset in the text to position
+    position, turn_ended = 0, False
+
+    def add(tokens: Tokens) -> None:
+        nonlocal position
+        runs.append(tokens)
+        position += len(tokens)
+
+    if vocabulary.adds_bos and not rendered.text.startswith(vocabulary.text_of(vocabulary.bos)):
+        add(np.array([vocabulary.bos]))
+    for offset, piece in vocabulary.split(rendered.text):
+        if isinstance(piece, int):
+            if turn_ended:
+                boundaries[offset] = position
+            turn_ended = piece in vocabulary.endings
+            add(np.array([piece]))
+            continue
+        for index, plain in enumerate(piece.split(IMAGE)):
+            for part in vision.read(next(images)) if index and vision else ():
+                if isinstance(part, Picture):
+                    pictures[position] = part
+                add(part.tokens if isinstance(part, Picture) else part)
+                if position >= context:
+                    raise LaneError(Fault.TOO_LONG, "", position, context)
+            add(vocabulary.encode(plain))
+
+    prompt = Prompt(np.concatenate(runs), pictures, _marks(boundaries, rendered.query_at))
+    if prompt.size >= context:
+        raise LaneError(Fault.TOO_LONG, "", prompt.size, context)
+    if not position or prompt.tokens[-1] < 0:
+        raise LaneError(Fault.REFUSED, "messages")
+    return prompt
+
+
+def _marks(boundaries: dict[int, int], query_at: int) -> list[int]:
+    """After the system prompt, around the last user message, and before the answer.
+
+    Templates rewrite the turns since the last user message once another arrives.
+    """
+    positions = list(boundaries.values())
+    after_query = bisect_right(list(boundaries), query_at)
+    around_query = positions[max(0, after_query - 1) : after_query + 1]
+    return sorted({*positions[:1], *around_query, *positions[-1:]})
+
+
+def _refuse_hopeless(text: str, vocabulary: Vocabulary, context: int) -> None:
+    if len(text) < context * _HOPELESS_CHARACTERS_A_TOKEN:
+        return
+    count = 0
+    for start in range(0, len(text), _SLICE_CHARACTERS):
+        end = min(start + _SLICE_CHARACTERS, len(text))
+        count += sum(
+            1 if isinstance(piece, int) else len(vocabulary.encode(piece))
+            for _, piece in vocabulary.split(text[start:end])
+        )
+        if count > 2 * context:
+            raise LaneError(Fault.TOO_LONG, "", count * len(text) // end, context)

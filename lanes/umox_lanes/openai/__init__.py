@@ -1,0 +1,1 @@
+"""The `openai` engine: a server on this host's loopback that speaks Chat Completions."""

@@ -1,0 +1,141 @@
+"""Queues requests for the server, relays its streams, and keeps track of its health."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import aiohttp
+from msgspec.structs import replace
+
+from umox_lanes.engine import Engine
+from umox_lanes.errors import UserError
+from umox_lanes.estimate import estimate_tokens
+from umox_lanes.events import Event, Fault, LaneError, Started, join
+from umox_lanes.lane import Answer, Device, LaneInfo, Role, State
+from umox_lanes.line import Slots
+from umox_lanes.openai.body import chat_body
+from umox_lanes.openai.server import Report, Server
+from umox_lanes.openai.stream import ChatStream, error_for
+from umox_lanes.request import Request
+from umox_lanes.settings import OpenAISettings
+
+PROBE_SECONDS_WHILE_READY = 2.0
+PROBE_SECONDS_WHILE_DOWN = 0.25
+# Under uvicorn's and llama-server's 5 s, so that no request is sent down a closing connection.
+KEEP_CONNECTION_SECONDS = 3.0
+# No limit on reading: a long prefill is silent, and is worth waiting for.
+TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=5)
+ERROR_BYTES_READ = 8192
+# The least that Ollama gives a model, assumed until a loaded model shows the real figure.
+OLLAMA_SMALLEST_CONTEXT = 2048
+
+
+class OpenAIEngine(Engine):
+    def __init__(self, role: Role, settings: OpenAISettings) -> None:
+        info = LaneInfo(
+            role=role,
+            state=State.LOADING,
+            model=settings.model,
+            device=Device.EXTERNAL,
+            context=settings.context or 0,
+            slots=settings.slots,
+            features=settings.supports,
+        )
+        super().__init__(info, settings.queue)
+        self._settings = settings
+        self._slots = Slots(settings.slots)
+        self._report: Report | None = None
+        self._probe_now = asyncio.Event()
+
+    async def run(self) -> None:
+        """Hold the connection pool, and probe the server until cancelled."""
+        key = self._settings.api_key
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_CONNECTION_SECONDS),
+            headers={"Authorization": f"Bearer {key}"} if key else None,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=TIMEOUT,
+        ) as session:
+            self._server = Server(session, self._settings.url, self._settings.model)
+            while True:
+                self._probe_now.clear()
+                await self._probe()
+                pause = PROBE_SECONDS_WHILE_READY if self._report else PROBE_SECONDS_WHILE_DOWN
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._probe_now.wait(), pause)
+
+    async def _probe(self) -> None:
+        try:
+            self._report = await self._server.report(self._report)
+        except UserError as error:
+            return self._mark_down(str(error))
+        except (aiohttp.ClientError, TimeoutError) as error:
+            # A server that takes one request at a time may be too busy to answer a probe.
+            if not (isinstance(error, TimeoutError) and self._held.total()):
+                self._mark_down(f"Nothing answers at {self._settings.url}. Start the server.")
+            return None
+        declared, real = self._settings.context, self._report.context
+        overstated = declared and real and real < declared
+        self._info = replace(
+            self._info,
+            state=State.READY,
+            context=min(filter(None, (declared, real)), default=0),
+            note=f"The server's context is {real} tokens, not {declared}." if overstated else "",
+        )
+        return None
+
+    def _mark_down(self, note: str) -> None:
+        self._report = None
+        self._info = replace(self._info, state=State.DOWN, note=note)
+
+    async def _answer(self, request: Request) -> Answer:
+        arrived = time.monotonic()
+        async with self._slots.take(request.priority):
+            started = Started(time.monotonic() - arrived)
+            events: list[Event] = []
+            try:
+                async with await self._send(request) as reply:
+                    yield [started]
+                    stream = ChatStream(self._info.context)
+                    while not stream.done and (read := await reply.content.readany()):
+                        stream.feed(read, events)
+                        if events and not stream.done:
+                            yield join(events)
+                            events = []
+                    events.append(stream.finish())
+            except LaneError as error:
+                events.append(error.event)
+            except (aiohttp.ClientError, TimeoutError) as error:
+                self._probe_now.set()
+                refused = isinstance(error, aiohttp.ClientConnectorError)
+                raise LaneError(Fault.UNREACHABLE if refused else Fault.FAILED) from None
+        yield join(events)
+
+    async def _send(self, request: Request) -> aiohttp.ClientResponse:
+        await self._refuse_what_ollama_would_cut(request)
+        body = chat_body(request, self._settings.model)
+        if 0 < self._info.context <= body.get("max_tokens", 0):
+            del body["max_tokens"]
+        try:
+            return await self._checked(await self._server.post(body))
+        except LaneError as error:
+            if error.event.fault is not Fault.TOO_LONG or "max_tokens" not in body:
+                raise
+        # Some servers count max_tokens against the context. Without it, their room is the limit.
+        del body["max_tokens"]
+        return await self._checked(await self._server.post(body))
+
+    async def _refuse_what_ollama_would_cut(self, request: Request) -> None:
+        if self._report and self._report.is_ollama:
+            room = self._report.context or OLLAMA_SMALLEST_CONTEXT
+            if request.has_images or estimate_tokens(request.prompt_texts()) > room:
+                async with await self._server.ollama_trial(request) as trial:
+                    await self._probe()  # the model is loaded now, so its context can be read
+                    await self._checked(trial)
+
+    async def _checked(self, reply: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
+        if reply.status == 200:
+            return reply
+        async with reply:
+            words = await reply.content.read(ERROR_BYTES_READ)
+        raise error_for(reply.status, words, self._info.context)

@@ -1,0 +1,129 @@
+"""What a server says about itself, and how to keep Ollama from cutting a prompt."""
+
+import base64
+from typing import TypeVar
+
+import aiohttp
+import msgspec
+from msgspec import Struct
+from yarl import URL
+
+from umox_lanes.errors import UserError
+from umox_lanes.request import Json, Message, Request
+
+_PROBE_TIMEOUT = aiohttp.ClientTimeout(total=5)
+
+T = TypeVar("T")
+
+
+class Report(Struct, frozen=True):
+    context: int | None = None
+    is_ollama: bool = False
+
+
+class _Meta(Struct):
+    n_ctx: int | None = None
+
+
+class _Props(Struct):
+    default_generation_settings: _Meta
+
+
+class _Model(Struct):
+    """An entry in a list of models, with the fields of every server that UMoX knows."""
+
+    id: str = ""
+    name: str = ""
+    max_model_len: int | None = None  # vLLM, SGLang
+    meta: _Meta | None = None  # llama-server
+    context_length: int | None = None  # Ollama, for a loaded model
+    remote_host: str = ""  # Ollama, for a model that runs in its cloud
+
+
+class _Listing(Struct):
+    data: list[_Model] | None = None
+    models: list[_Model] | None = None
+
+    def find(self, name: str) -> _Model | None:
+        models = self.data or self.models or []
+        return next((m for m in models if (m.id or m.name) in (name, f"{name}:latest")), None)
+
+
+class Server:
+    def __init__(self, session: aiohttp.ClientSession, url: str, model: str) -> None:
+        self._session = session
+        self._base = URL(url.rstrip("/"))
+        self._model = model
+
+    async def post(self, body: Json, url: URL | None = None) -> aiohttp.ClientResponse:
+        return await self._session.post(
+            url or self._base / "chat/completions",
+            data=aiohttp.BytesPayload(msgspec.json.encode(body), content_type="application/json"),
+            allow_redirects=False,  # a redirect could take the prompt off this host
+        )
+
+    async def report(self, known: Report | None) -> Report:
+        """Ask after the server's health and real context. `known` is its previous report."""
+        listing = await self._get(self._base / "models", _Listing) or _Listing()
+        models = listing.data or []
+        served = listing.find(self._model) or (models[0] if len(models) == 1 else _Model())
+        if context := served.max_model_len or (served.meta and served.meta.n_ctx):
+            return Report(context)
+        if known and not known.is_ollama:
+            return known
+        return await self._ollama_report(known) or Report(await self._llama_server_context())
+
+    async def ollama_trial(self, request: Request) -> aiohttp.ClientResponse:
+        """Have Ollama read the prompt with truncation off, which only its own API can ask for."""
+        body = {
+            "model": self._model,
+            "messages": [_ollama_message(message) for message in request.messages],
+            "tools": [tool.as_openai() for tool in request.tools],
+            "truncate": False,
+            "shift": False,
+            "stream": False,
+            "options": {"num_predict": 1},
+        }
+        return await self.post(body, self._base.parent / "api/chat")
+
+    async def _ollama_report(self, known: Report | None) -> Report | None:
+        loaded = await self._optional("api/ps", _Listing)
+        if loaded is None or loaded.models is None:
+            return None
+        installed = await self._optional("api/tags", _Listing) or _Listing()
+        if (installed.find(self._model) or _Model()).remote_host:
+            raise UserError(f"{self._model} runs in Ollama's cloud. Choose a local model.")
+        context = (loaded.find(self._model) or _Model()).context_length
+        return Report(context or (known.context if known else None), is_ollama=True)
+
+    async def _llama_server_context(self) -> int | None:
+        props = await self._optional("props", _Props)
+        return props.default_generation_settings.n_ctx if props else None
+
+    async def _optional(self, path: str, shape: type[T]) -> T | None:
+        try:
+            return await self._get(self._base.parent / path, shape)
+        except (UserError, aiohttp.ClientError, TimeoutError):
+            return None
+
+    async def _get(self, url: URL, shape: type[T]) -> T | None:
+        async with self._session.get(url, timeout=_PROBE_TIMEOUT, allow_redirects=False) as reply:
+            if reply.status != 200:
+                raise UserError(f"{url} answers HTTP {reply.status}. Check `url` and `api_key`.")
+            try:
+                return msgspec.json.decode(await reply.read(), type=shape)
+            except ValueError:
+                return None
+
+
+def _ollama_message(message: Message) -> Json:
+    return {
+        "role": message.role,
+        "content": message.text,
+        "thinking": message.reasoning,
+        "images": [base64.b64encode(image.data).decode() for image in message.images],
+        "tool_calls": [
+            {"function": {"name": call.name, "arguments": call.parsed_arguments}}
+            for call in message.tool_calls
+        ],
+    }

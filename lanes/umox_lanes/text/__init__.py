@@ -1,0 +1,1 @@
+"""Text handling that native engines share: templates in, reasoning and tool calls out."""
