@@ -1,0 +1,93 @@
+"""All that differs between Linux, macOS and Windows."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import psutil
+
+
+def config_folder() -> Path:
+    return _home() or platformdirs.user_config_path("umox", appauthor=False)
+
+
+def state_folder() -> Path:
+    return _home() or platformdirs.user_state_path("umox", appauthor=False)
+
+
+def _home() -> Path | None:
+    home = os.environ.get("UMOX_HOME")
+    return Path(home).expanduser() if home else None
+
+
+def make_private_folder(path: Path) -> None:
+    """On Windows, Python turns this one mode into a private access list."""
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def usable_cores() -> int:
+    """Physical cores: two busy threads on one core only slow a matrix product down."""
+    cores = psutil.cpu_count(logical=False) or 1
+    if sys.platform == "linux":
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    return cores
+
+
+def listen(host: str, port: int) -> socket.socket:
+    # This reuses the address on POSIX alone. On Windows, that would let a live port be taken.
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=2048)
+
+
+def run_until_stopped(main: Coroutine[Any, Any, None]) -> None:
+    """Run `main` on the fastest event loop here. Ctrl-C and SIGTERM cancel it."""
+
+    async def supervised() -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(main)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+        with suppress(asyncio.CancelledError):
+            await task
+
+    if sys.platform == "win32":
+        asyncio.run(supervised())
+    else:
+        import uvloop
+
+        uvloop.run(supervised())
+
+
+def own_process_group() -> dict[str, Any]:
+    """Options that keep a terminal's Ctrl-C from a child, and make its family one group."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
+
+
+def kill_family(leader: int) -> None:
+    """Kill a process started with `own_process_group`, and all that it started."""
+    with suppress(ProcessLookupError, PermissionError, psutil.Error):
+        if sys.platform == "win32":
+            process = psutil.Process(leader)
+            for member in (*process.children(recursive=True), process):
+                with suppress(psutil.Error):
+                    member.kill()
+        else:
+            os.killpg(leader, signal.SIGKILL)
+
+
+def post_command(url: str, body: str, key: str) -> str:
+    """A line to paste into this platform's usual shell, which posts a JSON body."""
+    if sys.platform == "win32":
+        header = f" -Headers @{{Authorization='Bearer {key}'}}" if key else ""
+        return f"(Invoke-RestMethod {url} -Method Post{header} -Body '{body}').choices.message"
+    header = f" -H 'Authorization: Bearer {key}'" if key else ""
+    return f"curl {url}{header} -d '{body}'"

@@ -1,0 +1,8 @@
+"""gRPC over pinned mutual TLS. No other package imports gRPC."""
+
+import os
+
+# gRPC reads these as it loads. Its own log would report each failed handshake on the terminal,
+# and its fork handlers are for children that go on to use gRPC, where ours only exec.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")

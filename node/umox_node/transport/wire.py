@@ -1,0 +1,162 @@
+"""Lane types to protobuf and back. Decoding raises `ValueError` on what makes no sense."""
+
+import msgspec
+from msgspec.structs import asdict
+
+from umox_lanes import events as ev
+from umox_lanes import request as rq
+from umox_lanes.lane import Device, Feature, LaneInfo, Role, State
+from umox_proto import lane_pb2 as pb
+
+_LONGEST_MODEL_NAME, _LONGEST_NOTE = 200, 600
+
+
+def encode_request(request: rq.Request) -> pb.Request:
+    return pb.Request(
+        messages=[_encode_message(message) for message in request.messages],
+        tools=[
+            pb.Tool(
+                name=tool.name,
+                description=tool.description,
+                parameters_json=msgspec.json.encode(tool.parameters),
+                strict=tool.strict,
+            )
+            for tool in request.tools
+        ],
+        tool_choice=pb.ToolChoice(**asdict(request.tool_choice)),
+        format=_encode_format(request.format) if request.format else None,
+        sampling=pb.Sampling(**asdict(request.sampling)),
+        max_tokens=request.max_tokens,
+        stop=request.stop,
+        thinking=request.thinking,
+        priority=request.priority,
+        extra_json=msgspec.json.encode(request.extra),
+    )
+
+
+def decode_request(sent: pb.Request) -> rq.Request:
+    sampling = {field.name: value for field, value in sent.sampling.ListFields()}
+    sampling["logit_bias"] = dict(sent.sampling.logit_bias)
+    choice = {field.name: value for field, value in sent.tool_choice.ListFields()}
+    return rq.Request(
+        messages=tuple(map(_decode_message, sent.messages)),
+        tools=tuple(
+            rq.Tool(tool.name, tool.description, _object(tool.parameters_json), tool.strict)
+            for tool in sent.tools
+        ),
+        tool_choice=msgspec.convert(choice, rq.ToolChoice),
+        format=_decode_format(sent.format) if sent.HasField("format") else None,
+        sampling=rq.Sampling(**sampling),
+        max_tokens=sent.max_tokens if sent.HasField("max_tokens") else None,
+        stop=tuple(sent.stop),
+        thinking=sent.thinking if sent.HasField("thinking") else None,
+        priority=rq.Priority(sent.priority),
+        extra=_object(sent.extra_json),
+    )
+
+
+def _encode_message(message: rq.Message) -> pb.Message:
+    return pb.Message(
+        role=message.role,
+        parts=[
+            pb.Part(text=part) if isinstance(part, str) else pb.Part(image=pb.Image(**asdict(part)))
+            for part in message.parts
+        ],
+        reasoning=message.reasoning,
+        tool_calls=[pb.ToolCall(**asdict(call)) for call in message.tool_calls],
+        tool_call_id=message.tool_call_id,
+        name=message.name,
+    )
+
+
+def _decode_message(sent: pb.Message) -> rq.Message:
+    return rq.Message(
+        role=msgspec.convert(sent.role, rq.Speaker),
+        parts=tuple(
+            rq.Image(part.image.media_type, part.image.data, part.image.detail)
+            if part.HasField("image")
+            else part.text
+            for part in sent.parts
+        ),
+        reasoning=sent.reasoning,
+        tool_calls=tuple(rq.ToolCall(c.id, c.name, c.arguments) for c in sent.tool_calls),
+        tool_call_id=sent.tool_call_id,
+        name=sent.name,
+    )
+
+
+def _encode_format(wanted: rq.Format) -> pb.Format:
+    schema = b"" if wanted.schema is None else msgspec.json.encode(wanted.schema)
+    return pb.Format(
+        schema_json=schema, name=wanted.name, description=wanted.description, strict=wanted.strict
+    )
+
+
+def _decode_format(sent: pb.Format) -> rq.Format:
+    schema = _object(sent.schema_json) if sent.schema_json else None
+    return rq.Format(schema, sent.name, sent.description, sent.strict)
+
+
+def _object(data: bytes) -> rq.Json:
+    return msgspec.json.decode(data, type=rq.Json)
+
+
+def encode_event(event: ev.Event) -> pb.Event:
+    match event:
+        case ev.Text(text):
+            return pb.Event(text=text)
+        case ev.Reasoning(text):
+            return pb.Event(reasoning=text)
+        case ev.CallFragment():
+            return pb.Event(call=pb.CallFragment(**asdict(event)))
+        case ev.Started(seconds):
+            return pb.Event(started=pb.Started(queued_seconds=seconds))
+        case ev.Finished(ending, usage, stop):
+            return pb.Event(finished=pb.Finished(ending=ending, stop=stop, **asdict(usage)))
+        case ev.Failed():
+            return pb.Event(failed=pb.Failed(**asdict(event)))
+
+
+def decode_event(sent: pb.Event) -> ev.Event:
+    match sent.WhichOneof("kind"):
+        case "text":
+            return ev.Text(sent.text)
+        case "reasoning":
+            return ev.Reasoning(sent.reasoning)
+        case "call":
+            call = sent.call
+            return ev.CallFragment(call.index, call.arguments, call.id, call.name)
+        case "started":
+            return ev.Started(sent.started.queued_seconds)
+        case "finished":
+            end = sent.finished
+            usage = ev.Usage(end.prompt_tokens, end.completion_tokens, end.cached_tokens)
+            return ev.Finished(ev.Ending(end.ending), usage, end.stop)
+        case "failed":
+            failed = sent.failed
+            subject = failed.subject if failed.subject in ev.SUBJECTS else ""
+            return ev.Failed(ev.Fault(failed.fault), subject, failed.tokens, failed.limit)
+    raise ValueError("an event of no known kind")
+
+
+def encode_info(info: LaneInfo) -> pb.LaneInfo:
+    return pb.LaneInfo(**msgspec.to_builtins(info, order="deterministic"))
+
+
+def decode_info(sent: pb.LaneInfo) -> LaneInfo:
+    return LaneInfo(
+        role=Role(sent.role),
+        state=State(sent.state),
+        model=_printable(sent.model[:_LONGEST_MODEL_NAME]),
+        device=Device(sent.device),
+        context=sent.context,
+        slots=sent.slots,
+        features=frozenset(feature for feature in Feature if feature in sent.features),
+        load=sent.load,
+        note=_printable(sent.note[:_LONGEST_NOTE]),
+    )
+
+
+def _printable(text: str) -> str:
+    """What a node calls itself ends up on terminals, where control codes would be obeyed."""
+    return "".join(filter(str.isprintable, text))
