@@ -1,0 +1,37 @@
+"""What a dialect must do: translate. Routing, fallback and limits exist once, elsewhere."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from umox_coordinator.refusals import Refusal
+from umox_lanes.events import Event
+from umox_lanes.request import Json, Request
+
+ErrorBody = Callable[[Refusal], Json]
+
+
+class Writer(Protocol):
+    """Spells one answer. A stream's methods return server-sent events."""
+
+    def whole(self, events: list[Event]) -> Json: ...
+    def opening(self) -> bytes: ...
+    def stream(self, events: list[Event]) -> bytes: ...
+    def keep_alive(self) -> bytes: ...
+    def error(self, refusal: Refusal) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    request: Request
+    model: str
+    """The name that the caller gave."""
+    streaming: bool
+    writer: Callable[[str, str], Writer]
+    """Takes the request's id, and the name of the model that answers."""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    parse: Callable[[Json], Call]
+    error_body: ErrorBody

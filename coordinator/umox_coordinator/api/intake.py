@@ -1,0 +1,34 @@
+"""From an HTTP request to a route. The dry run and the real thing share this, so they agree."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+from starlette.requests import Request as HttpRequest
+
+from umox_coordinator.api.body import parse_json, read_body
+from umox_coordinator.api.dialect import Call, Dialect
+from umox_coordinator.mesh import Mesh
+from umox_coordinator.routing.facts import Facts
+from umox_coordinator.routing.policy import Policy
+from umox_coordinator.routing.rules import Route, route
+from umox_coordinator.routing.signals import read_signals
+
+# Larger bodies take milliseconds to read and scan, which other streams should not wait for.
+INLINE_BYTES = 256 * 2**10
+
+T = TypeVar("T")
+
+
+async def take_in(
+    http: HttpRequest, dialect: Dialect, mesh: Mesh, policy: Policy
+) -> tuple[Call, Facts, Route]:
+    body = await read_body(http)
+
+    async def compute(work: Callable[[], T]) -> T:
+        return work() if len(body) <= INLINE_BYTES else await asyncio.to_thread(work)
+
+    call = await compute(lambda: dialect.parse(parse_json(body)))
+    signals = read_signals(call.model, http.headers, policy)
+    facts = Facts(call.request, signals, policy, mesh.tools_granted(signals))
+    return call, facts, await compute(lambda: route(facts))

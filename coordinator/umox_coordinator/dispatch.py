@@ -1,0 +1,61 @@
+"""Takes a routed request to its lane and, if the commitment says so, on to primary."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from umox_coordinator.commitment import Commitment
+from umox_coordinator.mesh import Mesh
+from umox_coordinator.routing.facts import Facts
+from umox_coordinator.routing.rules import Route
+from umox_lanes.events import Event, Failed, Fault, Fragment
+from umox_lanes.lane import Answer, Lane, Role, failing
+
+Relay = Callable[[list[Event]], Awaitable[None]]
+
+
+class Dispatch:
+    def __init__(self, mesh: Mesh, facts: Facts, route: Route, streaming: bool) -> None:
+        self.route = route
+        self.signals = signals = facts.signals
+        self.commitment = Commitment(route.lane, streaming)
+        self.node: str | None = None
+        """The node that was chosen, if any was."""
+        self.first_token_at: float | None = None
+        self._mesh = mesh
+        self._lane: Lane | None = None
+        thinking = facts.request.thinking
+        if signals.task and thinking is None:
+            thinking = False
+        self._request = replace(facts.request, priority=signals.priority, thinking=thinking)
+
+    @property
+    def model(self) -> str:
+        """The model of the lane that is answering."""
+        return self._lane.describe().model if self._lane else ""
+
+    async def run(self, relay: Relay) -> None:
+        """Returns once the commitment has an outcome. Cancelling it cancels the lane's work."""
+        while not self.commitment.outcome:
+            await self._attempt(self.commitment.lane, relay)
+
+    async def _attempt(self, role: Role, relay: Relay) -> None:
+        self.first_token_at = None
+        async with aclosing(self._ask(role)) as answer:
+            while self.commitment.lane is role and not self.commitment.outcome:
+                # A lane that just stops has failed, however much it has said.
+                events = await anext(answer, None) or [Failed(Fault.FAILED)]
+                if not self.first_token_at and any(isinstance(e, Fragment) for e in events):
+                    self.first_token_at = time.monotonic()
+                if released := self.commitment.receive(events):
+                    await relay(released)
+
+    def _ask(self, role: Role) -> Answer:
+        if role is Role.DEEP:
+            peer = self._mesh.choose_peer(self._request, self.signals)
+            self.node, self._lane = (peer.name, peer.lane) if peer else (None, None)
+        else:
+            self._lane = self._mesh.local.get(role)
+        return self._lane.generate(self._request) if self._lane else failing(Fault.ABSENT)

@@ -1,0 +1,43 @@
+"""The lanes that this coordinator can reach."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from umox_coordinator.routing.signals import Signals
+from umox_coordinator.status import LaneStatus
+from umox_lanes.lane import Lane, Peer, Role, State
+from umox_lanes.request import Request
+
+
+@dataclass(frozen=True)
+class Mesh:
+    local: Mapping[Role, Lane]
+    peers: Callable[[], list[Peer]]
+
+    @property
+    def healthy(self) -> bool:
+        """Primary can answer, and the other local lanes have started or failed."""
+        states = {role: lane.describe().state for role, lane in self.local.items()}
+        return states[Role.PRIMARY] is State.READY and State.LOADING not in states.values()
+
+    def describe(self) -> list[LaneStatus]:
+        local = [LaneStatus.of(lane.describe()) for lane in self.local.values()]
+        return local + [LaneStatus.of(peer.lane.describe(), peer) for peer in self.peers()]
+
+    def tools_granted(self, signals: Signals) -> bool:
+        return signals.deep and any(peer.allow_tools for peer in self._asked_for(signals))
+
+    def choose_peer(self, request: Request, signals: Signals) -> Peer | None:
+        """Of the nodes that may have the request, the least loaded that can take it."""
+
+        def rank(peer: Peer) -> tuple[bool, bool, float]:
+            info = peer.lane.describe()
+            unable = info.obstacle(request) is not None
+            return unable, info.state is State.DOWN, info.load / max(info.slots, 1)
+
+        needs_grant = request.uses_tools
+        allowed = [peer for peer in self._asked_for(signals) if peer.allow_tools or not needs_grant]
+        return min(allowed, key=rank, default=None)
+
+    def _asked_for(self, signals: Signals) -> list[Peer]:
+        return [peer for peer in self.peers() if signals.allows_node(peer.name)]

@@ -1,0 +1,77 @@
+"""Every way in which the endpoint says no. A dialect only spells these."""
+
+from dataclasses import dataclass
+
+from umox_lanes.events import Failed, Fault
+from umox_lanes.lane import Role
+
+RETRY_SECONDS = 2
+# A workstation comes back more slowly than a queue drains.
+RETRY_DEEP_SECONDS = 10
+
+
+@dataclass(eq=False)
+class Refusal(Exception):
+    status: int
+    code: str
+    message: str
+    """For the caller alone: it may quote the request."""
+    param: str | None = None
+    retry_after: int | None = None
+
+
+def malformed(field: str, problem: str) -> Refusal:
+    return Refusal(400, "invalid_request", f"`{field}` {problem}.", field)
+
+
+def unsupported(field: str, problem: str) -> Refusal:
+    return Refusal(400, "unsupported", f"`{field}` {problem}.", field)
+
+
+def too_long(tokens: int, limit: int) -> Refusal:
+    # Agents compact their history only on wording that they recognise. This suits all of them.
+    tokens = max(tokens, limit + 1)
+    message = (
+        f"prompt is too long: {tokens} tokens > {limit} maximum. This model's maximum context "
+        f"length is {limit} tokens; the input exceeds the context window (context_length_exceeded)."
+    )
+    return Refusal(400, "context_length_exceeded", message, "messages")
+
+
+def broke_off(lane: Role) -> Refusal:
+    message = f"The {lane} lane failed while answering. See `umox status`, and try again."
+    return Refusal(502, "lane_failed", message)
+
+
+def for_failure(lane: Role, failed: Failed, started: bool) -> Refusal:
+    match failed.fault:
+        case Fault.TOO_LONG:
+            return too_long(failed.tokens, failed.limit)
+        case Fault.UNSUPPORTED:
+            return unsupported(failed.subject or "request", f"is not supported by the {lane} lane")
+        case Fault.REFUSED:
+            what = f"`{failed.subject}`" if failed.subject else "the request"
+            message = f"The {lane} lane's engine refused {what} as invalid or beyond it."
+            return Refusal(400, "engine_refused", message, failed.subject or None)
+        case Fault.FULL:
+            message = f"The {lane} lane's queue is full. Try again shortly."
+            return Refusal(429, "queue_full", message, retry_after=RETRY_SECONDS)
+        case Fault.ABSENT | Fault.UNREACHABLE if not started:
+            message = f"The {lane} lane is loading or down. See `umox status`."
+            return Refusal(503, "primary_unavailable", message, retry_after=RETRY_SECONDS)
+    return broke_off(lane)
+
+
+def after_fallback(routed: Role, first: Failed, primary: Failed, started: bool) -> Refusal:
+    """Primary could not answer in the routed lane's place either."""
+    if primary.fault in (Fault.TOO_LONG, Fault.UNSUPPORTED):
+        if routed is Role.DEEP and first.fault in (Fault.UNREACHABLE, Fault.FULL, Fault.FAILED):
+            # Not the overflow wording: an agent would discard history that deep can hold.
+            message = (
+                "The deep lane is unavailable, and the primary lane cannot take this request "
+                "in its place. See `umox status`, and try again once the node is back."
+            )
+            return Refusal(503, "deep_unavailable", message, retry_after=RETRY_DEEP_SECONDS)
+        if first.fault is Fault.TOO_LONG and first.limit > primary.limit:
+            return too_long(first.tokens or primary.tokens, first.limit)
+    return for_failure(Role.PRIMARY, primary, started)

@@ -1,0 +1,47 @@
+"""The shape of `/umox/status`. It imports little, since `umox status` must start quickly."""
+
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from umox_lanes.lane import LaneInfo, Peer
+
+
+class LaneStatus(LaneInfo, frozen=True):
+    node: str | None = None
+    allow_tools: bool = False
+
+    @classmethod
+    def of(cls, info: LaneInfo, peer: Peer | None = None) -> Self:
+        return cls(
+            **asdict(info),
+            node=peer.name if peer else None,
+            allow_tools=bool(peer and peer.allow_tools),
+        )
+
+
+class Record(Struct, kw_only=True):
+    """One request: its route and its timings, and never its text."""
+
+    id: str
+    lane: str | None = None
+    node: str | None = None
+    reason: str | None = None
+    fallback: str | None = None
+    priority: str | None = None
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    completion_tokens: int | None = None
+    queue_ms: float | None = None
+    first_token_ms: float | None = None
+    total_ms: float
+    outcome: str
+    """How the answer ended, the refusal's code, or `cancelled`."""
+
+
+class Status(Struct, frozen=True):
+    healthy: bool
+    unsafe_overrides: bool
+    lanes: list[LaneStatus]
+    recent: list[Record]

@@ -1,0 +1,3 @@
+from umox.cli import main
+
+main()

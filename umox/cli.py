@@ -1,0 +1,67 @@
+"""The `umox` command. A command's module is imported only when it runs, so that help is instant."""
+
+import sys
+from argparse import ArgumentParser
+from importlib import import_module
+from pathlib import Path
+
+from umox_lanes.errors import UserError
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="umox", description="One local endpoint for your GPU, your NPU and your workstation."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, module: str, summary: str, config: bool = True) -> ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(module=module)
+        if config:
+            sub.add_argument("--config", type=Path, metavar="F", help="the config file")
+        return sub
+
+    serve = command("serve", "serve", "run the endpoint, and this laptop's lanes")
+    node = command("node", "node", "run a workstation's deep lane, for paired laptops")
+    for sub in (serve, node):
+        sub.add_argument("--profile", metavar="P", help="built-in lanes to use, such as starter")
+    node.add_argument("--listen", metavar="ADDRESS", help="HOST:PORT; pairing takes the next port")
+
+    invite = command("invite", "node", "open pairing on the running node, and print the invite")
+    invite.add_argument("--host", help="the name or address by which the laptop reaches this host")
+
+    pair = command("pair", "trust", "pair this laptop with a node", config=False)
+    pair.add_argument("invite", metavar="INVITE", help="umox://…, from `umox invite`")
+    pair.add_argument("--allow-tools", action="store_true", help="let it get tools and results")
+    pair.add_argument("--name", help="what to call the node (default: its own name)")
+
+    unpair = command("unpair", "trust", "stop trusting a node or a laptop", config=False)
+    unpair.add_argument("name", metavar="NAME")
+
+    grant = command("grant", "trust", "let a node get tools and their results", config=False)
+    grant.add_argument("name", metavar="NAME")
+    grant.add_argument("--revoke", action="store_true", help="take the grant back")
+
+    status = command("status", "status", "show what runs where, and the last requests")
+    explain = command("explain", "explain", "say where a request would go, and why")
+    explain.add_argument("text", nargs="*", metavar="TEXT", help="the prompt (default: stdin)")
+    explain.add_argument(
+        "--request", type=Path, metavar="F", help="a Chat Completions body instead"
+    )
+    explain.add_argument("--model", help="the model name, such as umox-deep")
+    explain.add_argument("--task", help="as the x-umox-task header")
+    explain.add_argument("--private", action="store_true", help="as the x-umox-private header")
+    explain.add_argument("-H", "--header", action="append", default=[], metavar="'NAME: VALUE'")
+    for sub in (status, explain):
+        sub.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    try:
+        getattr(import_module(f"umox.commands.{arguments.module}"), arguments.command)(arguments)
+    except (UserError, OSError) as error:
+        sys.exit(f"umox: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,130 @@
+"""Turns a config's `model` into a GGUF file on this disk, downloading and importing if need be."""
+
+import hashlib
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from umox_lanes.errors import UserError
+
+HUB_PREFIX = "hf:"
+_HUB_NAME = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:/(.+\.gguf))?")
+_SPLIT = re.compile(r"-00001-of-(\d{5})\.gguf$")
+_DESCRIPTIONS = ["config.json", "tokenizer*.json", "special_tokens_map.json", "chat_template.*"]
+_WEIGHTS = ["model*.safetensors"]
+
+
+def check_model(name: str, folder: Path) -> None:
+    """All that can be known without the network. Raises `UserError`."""
+    if name.startswith(HUB_PREFIX):
+        if not _HUB_NAME.fullmatch(name):
+            raise UserError("Write hf:OWNER/REPO/FILE.gguf, or hf:OWNER/REPO for a checkpoint.")
+        return
+    path = _local(name, folder)
+    if path.is_dir():
+        return
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise UserError(f"{str(path)!r}: {error.strerror}. Give a GGUF's path, or hf:….") from None
+    if magic != b"GGUF":
+        raise UserError(f"{path} is not a GGUF file. Download it again, or choose another.")
+
+
+def fetch_model(name: str, folder: Path) -> Path:
+    """A relative path is taken from `folder`. Raises `UserError`."""
+    if not (found := _HUB_NAME.fullmatch(name)):
+        path = _local(name, folder)
+        return _imported(path, path.name) if path.is_dir() else path
+    repo, file = found.groups()
+    if file:
+        return _download(repo, _with_other_parts(file))
+    return _imported(_download_checkpoint(repo), repo.partition("/")[2])
+
+
+def _local(name: str, folder: Path) -> Path:
+    return folder / Path(name).expanduser()
+
+
+def _with_other_parts(file: str) -> list[str]:
+    parts = int(found[1]) if (found := _SPLIT.search(file)) else 1
+    return [_SPLIT.sub(rf"-{part:05}-of-\1.gguf", file) for part in range(1, parts + 1)]
+
+
+def _download(repo: str, files: list[str]) -> Path:
+    """Returns the first file. What is cached is used without touching the network."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    def fetch(file: str) -> str:
+        if isinstance(cached := try_to_load_from_cache(repo, file), str):
+            return cached
+        with _downloading(repo):
+            return hf_hub_download(repo, file)
+
+    first, *_ = map(fetch, files)
+    return Path(first)
+
+
+def _download_checkpoint(repo: str) -> Path:
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    if isinstance(config := try_to_load_from_cache(repo, "config.json"), str):
+        folder = Path(config).parent
+        if _import_path(folder, repo.partition("/")[2]).exists():
+            return folder
+    from umox_lanes.llama import checkpoint
+
+    with _downloading(repo):
+        checkpoint.check(Path(snapshot_download(repo, allow_patterns=_DESCRIPTIONS)))
+        return Path(snapshot_download(repo, allow_patterns=_WEIGHTS))
+
+
+@contextmanager
+def _downloading(repo: str) -> Iterator[None]:
+    print(f"Downloading {repo} from Hugging Face.", file=sys.stderr)
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # the hub's client raises its own, its HTTP library's and OSError
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        fix = "Check the name, the network and the free disk space."
+        raise UserError(f"Cannot download {repo}: {cause.rstrip('.')}. {fix}") from None
+
+
+def _import_path(checkpoint: Path, name: str) -> Path:
+    """Beside the Hugging Face cache, under a key that changes when the weights do."""
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    shards = [(shard.name, shard.stat()) for shard in sorted(checkpoint.glob(_WEIGHTS[0]))]
+    facts = [str(checkpoint), *((name, s.st_size, s.st_mtime_ns) for name, s in shards)]
+    key = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    return Path(HF_ASSETS_CACHE, "umox", key, f"{name}.gguf")
+
+
+def _imported(folder: Path, name: str) -> Path:
+    target = _import_path(folder, name)
+    if target.exists():
+        return target
+    from filelock import FileLock
+
+    from umox_lanes.llama import checkpoint
+
+    checkpoint.check(folder)
+    partial = target.with_suffix(".partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_suffix(".lock")):  # `serve` and `node` may start together
+            if not target.exists():
+                print(f"Importing {name} to GGUF. This happens once.", file=sys.stderr)
+                try:
+                    checkpoint.import_checkpoint(folder, partial)
+                    partial.replace(target)
+                finally:
+                    partial.unlink(missing_ok=True)
+    except (OSError, KeyError, ValueError) as error:
+        raise UserError(f"Cannot import {folder}: {error}. Check it, and the disk space.") from None
+    return target
