@@ -18,7 +18,8 @@ from umox_lanes.lane import Lane, Role, State
 from umox_lanes.settings import LaneSettings, LlamaSettings, OpenAISettings
 from umox_node import platform
 from umox_node.logs import log_file, start_logging
-from umox_node.supervisor import LocalLane, alongside, local_lane
+from umox_node.supervisor import LocalLane, local_lane
+from umox_node.tasks import alongside
 
 STARTER_WARNING = "This tiny model is only for trying UMoX out. Expect poor answers."
 _MODEL_KEYS = ("model", "mmproj")

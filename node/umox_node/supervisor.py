@@ -4,9 +4,7 @@ import asyncio
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
-from typing import Any, Protocol
+from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -18,6 +16,7 @@ from umox_lanes.settings import LaneSettings, LlamaSettings, OpenAISettings
 from umox_node.address import Address
 from umox_node.child import Child, start_child
 from umox_node.identity import new_identity
+from umox_node.tasks import alongside
 from umox_node.transport.client import RemoteLane
 from umox_node.worker import Orders, Report
 
@@ -121,16 +120,3 @@ class _CommandLane(_SupervisedLane):
     async def _run_once(self) -> str:
         async with start_child("umox_node.guard", *self._settings.command) as child:
             return await self._serve(child, _openai_lane(self._last.role, self._settings))
-
-
-@asynccontextmanager
-async def alongside(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Run each piece of work for as long as the block does. If one raises, the block ends."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(piece) for piece in work]
-            yield
-            for task in tasks:
-                task.cancel()
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None

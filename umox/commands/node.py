@@ -21,7 +21,7 @@ from umox_lanes.settings import LaneSettings
 from umox_node import platform
 from umox_node.address import DEFAULT_PORT, Address, private_host
 from umox_node.invite import Invite
-from umox_node.supervisor import alongside
+from umox_node.tasks import alongside
 from umox_node.transport.pairing import pinned_certificate, serve_pairing
 from umox_node.transport.server import serve_lanes
 from umox_node.trust import INVITE_SECONDS, NodeTrust, as_name, host_name

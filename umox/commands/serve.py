@@ -21,7 +21,7 @@ from umox_lanes.lane import Role
 from umox_lanes.settings import LaneSettings
 from umox_node import platform
 from umox_node.peers import Peers
-from umox_node.supervisor import alongside
+from umox_node.tasks import alongside
 from umox_node.trust import LaptopTrust
 
 log = logging.getLogger(__name__)

@@ -128,7 +128,7 @@ class LlamaEngine(Engine):
         rendered = self._template.render(request)
         prompt = tokenize(rendered, self._vocabulary, self._vision, self._info.context)
         grammar = grammar_for(request, rendered.layout)
-        subject = "tools" if rendered.layout.family else "response_format"
+        subject = "tools" if rendered.layout.tools else "response_format"
         matcher = self._constraints.matcher(grammar, subject) if grammar else None
         room = self._info.context - prompt.size
         return Job(

@@ -31,6 +31,10 @@ class Family(Struct, frozen=True):
     closer: str
     tags: Tags | None = None
     """Without tags, the arguments are one JSON object."""
+    gap: str = ""
+    """What the template puts between text and a call. It is not part of the text."""
+    thought_end: str = END_THINK
+    call_ends_thought: bool = False
     whole_answer: bool = False
     """A call is all of an answer: nothing precedes it, and no second call follows."""
     markers: tuple[str, ...] = ("<tool_call>", "</tool_call>")
@@ -51,6 +55,9 @@ QWEN_XML = Family(
     after_name=">",
     tags=Tags(before_key="<parameter=", after_key=">", after_value="</parameter>"),
     closer=_spaced("", "</function>", "</tool_call>"),
+    gap=r"\n{0,2}",
+    thought_end=r"\n?" + END_THINK,
+    call_ends_thought=True,
 )
 HERMES = Family(
     opener="<tool_call>",
@@ -86,5 +93,10 @@ class Layout(Struct, frozen=True):
 
     thought: Literal["open", "optional", "none"] = "none"
     """`open` where the prompt has begun one, and `optional` where the model may."""
-    family: Family | None = None
+    family: Family = HERMES
     tools: tuple[Tool, ...] = ()
+    """Those that may be called."""
+
+    @property
+    def call_ends_thought(self) -> bool:
+        return bool(self.tools) and self.family.call_ends_thought

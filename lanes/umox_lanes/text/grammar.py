@@ -15,12 +15,12 @@ _TRACKED_PARAMETERS = 64
 
 def grammar_for(request: Request, layout: Layout) -> str | None:
     """`None` where the answer is free text."""
-    if not (layout.family or request.format):
+    if not (layout.tools or request.format):
         return None
     try:
         return _Grammar(request, layout).text
     except (AttributeError, LookupError, TypeError, ValueError):  # a schema that isn't one
-        raise LaneError(Fault.REFUSED, "tools" if layout.family else "response_format") from None
+        raise LaneError(Fault.REFUSED, "tools" if layout.tools else "response_format") from None
 
 
 class _Grammar:
@@ -29,32 +29,42 @@ class _Grammar:
         self._lines = ['%llguidance {"no_forcing": true}']
         self._request = request
         self._layout = layout
-        thought = self._rule(f"{_ANY} {_quoted(END_THINK)}", lazy=True)
+        self._called = self._calls(layout.family) if layout.tools else None
+        """What follows a call's opener."""
+        self._formatted = self._format(request.format) if request.format else None
         if layout.thought == "open":
-            start = f"{thought} {self._answer(_ANY)}"
+            start = self._after_think()
         elif layout.thought == "optional":
             begun = _pattern(SPACE + THINK)
-            unthought = self._answer(f"({_ANY} & ~({begun} {_ANY}))")
-            start = f"{begun} {thought} {self._answer(_ANY)} | {unthought}"
+            start = (
+                f"{begun} {self._after_think()} | {self._answer(f'({_ANY} & ~({begun} {_ANY}))')}"
+            )
         else:
             start = self._answer(_ANY)
         self.text = "\n".join([*self._lines, f"start: {start}"])
 
+    def _after_think(self) -> str:
+        thought = self._rule(f"{_ANY} {_quoted(END_THINK)}", lazy=True)
+        options = [f"{thought} {self._answer(_ANY)}"]
+        if self._layout.call_ends_thought:
+            cut_short = self._rule(f"{_ANY} {_pattern(self._layout.family.opener)}", lazy=True)
+            options.append(f"{cut_short} {self._called}")
+        return self._rule(" | ".join(options))
+
     def _answer(self, text: str) -> str:
         """The alternatives after any thought. `text` is what free text may be here."""
-        family, wanted = self._layout.family, self._request.format
-        must_call = family and self._request.tool_choice.mode == "required"
+        family = self._layout.family
+        must_call = self._called and self._request.tool_choice.mode == "required"
         options = []
-        if family:
-            opener, calls = _pattern(SPACE + family.opener), self._calls(family)
-            if must_call or wanted or family.whole_answer:
-                options.append(f"{opener} {calls}")
-                text = f"{text} & ~({opener} {_ANY})"
-            else:
-                lead = self._rule(f"({_ANY} {_pattern(family.opener)}) & {text}", lazy=True)
-                options.append(f"{lead} {calls}")
+        if self._called and (must_call or self._formatted or family.whole_answer):
+            opener = _pattern(SPACE + family.opener)
+            options.append(f"{opener} {self._called}")
+            text = f"{text} & ~({opener} {_ANY})"
+        elif self._called:
+            lead = self._rule(f"({_ANY} {_pattern(family.opener)}) & {text}", lazy=True)
+            options.append(f"{lead} {self._called}")
         if not must_call:
-            options.append(self._format(wanted) if wanted else f"{self._terminal(text)}?")
+            options.append(self._formatted or f"{self._terminal(text)}?")
         return self._rule(" | ".join(options))
 
     def _format(self, wanted: Format) -> str:

@@ -14,7 +14,7 @@ import regex
 from umox_lanes.events import CallFragment, Event, Reasoning, Text, new_call_id
 from umox_lanes.request import Json
 from umox_lanes.text import schemas
-from umox_lanes.text.families import END_THINK, SPACE, THINK, Family, Layout, Tags
+from umox_lanes.text.families import SPACE, THINK, Family, Layout, Tags
 from umox_lanes.text.stops import Stops
 
 T = TypeVar("T")
@@ -22,7 +22,6 @@ Reading = Generator[None, None, T]
 Match = regex.Match[str] | None
 
 _THINK = regex.compile(SPACE + THINK)
-_END_THINK = regex.compile(END_THINK)
 _NEWLINE = regex.compile("\n")
 _NOT_SPACE = regex.compile(r"(?=[^ \t\r\n])")
 _NEVER = regex.compile("(?!)")
@@ -50,20 +49,38 @@ class Reader:
         return events
 
     def _answer(self) -> Reading[None]:
-        thought, family = self._layout.thought, self._layout.family
-        if thought == "open" or (thought == "optional" and (yield from self._at(_THINK))):
-            yield from self._skip_space()
-            yield from self._until(_END_THINK, lambda text: self._events.append(Reasoning(text)))
-            yield from self._skip_space()
-        if family:
+        family = self._layout.family
+        called = yield from self._thought()
+        if self._layout.tools:
             opener = regex.compile(SPACE + family.opener)
-            first = self._at(opener) if family.whole_answer else self._until(opener, self._content)
-            found = yield from first
-            while found and not self.stops.found:
+            if family.whole_answer:
+                called = yield from self._at(opener)
+            elif not called:
+                called = yield from self._until(
+                    regex.compile(family.gap + family.opener), self._content
+                )
+            while called and not self.stops.found:
                 self._release_content()
                 yield from self._call(family)
-                found = yield from self._at(opener)
+                called = yield from self._at(opener)
         yield from self._until(_NEVER, _discard if self.calls else self._content)
+
+    def _thought(self) -> Reading[Match]:
+        """Returns a match if what ended the thought was the opening of a call."""
+        layout, family = self._layout, self._layout.family
+        if layout.thought == "none" or (
+            layout.thought == "optional" and not (yield from self._at(_THINK))
+        ):
+            return None
+        yield from self._skip_space()
+        end = family.thought_end + f"|(?P<call>{family.opener})" * layout.call_ends_thought
+        found = yield from self._until(
+            regex.compile(end), lambda text: self._events.append(Reasoning(text))
+        )
+        if found and found.lastgroup == "call":
+            return found
+        yield from self._skip_space()
+        return None
 
     def _call(self, family: Family) -> Reading[None]:
         if not (head := (yield from self._at(family.head))):

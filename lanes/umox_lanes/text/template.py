@@ -76,7 +76,7 @@ class ChatTemplate:
         choice = request.tool_choice
         offered = () if choice.mode == "none" else request.tools
         tools = tuple(tool for tool in offered if choice.name in ("", tool.name))
-        family = self.family if tools else None
+        family = self.family or HERMES
         tail = prompt[-64:].rstrip()
         if tail.endswith(THINK):
             return Layout("open", family, tools)

@@ -13,6 +13,7 @@ from umox_lanes.events import Failed, Fault
 from umox_lanes.lane import Answer, Lane, Role
 from umox_node.address import Address
 from umox_node.identity import Identity
+from umox_node.tasks import alongside
 from umox_node.transport import wire
 from umox_node.transport.options import server_options
 from umox_proto import lane_pb2 as pb
@@ -20,7 +21,7 @@ from umox_proto import lane_pb2_grpc as rpc
 
 log = logging.getLogger(__name__)
 
-# How soon a change of load or health is advertised, and an unpaired watcher is cut off.
+# How soon a change of load or health is advertised, and an unpaired caller is cut off.
 WATCH_SECONDS = 0.25
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -82,20 +83,17 @@ class _Node(rpc.NodeServicer):
         self._trusted = trusted
 
     async def Watch(self, request: pb.WatchRequest, context: Context) -> None:  # type: ignore[override]
-        caller, sent = _certificate(context), None
-        while True:
-            await self._check(caller, context)
-            lanes = [wire.encode_info(lane.describe()) for lane in self._lanes.values()]
-            if (current := pb.Advertisement(protocol=pb.PROTOCOL_VERSION, lanes=lanes)) != sent:
-                await context.write(sent := current)
-            await asyncio.sleep(WATCH_SECONDS)
+        sent = None
+        async with self._while_paired(context):
+            while True:
+                lanes = [wire.encode_info(lane.describe()) for lane in self._lanes.values()]
+                if (current := pb.Advertisement(protocol=pb.PROTOCOL_VERSION, lanes=lanes)) != sent:
+                    await context.write(sent := current)
+                await asyncio.sleep(WATCH_SECONDS)
 
     async def Generate(self, request: pb.GenerateRequest, context: Context) -> None:  # type: ignore[override]
-        caller = _certificate(context)
-        await self._check(caller, context)
-        async with aclosing(self._answer(request)) as answer:
+        async with self._while_paired(context), aclosing(self._answer(request)) as answer:
             async for events in answer:
-                await self._check(caller, context)
                 await context.write(pb.Events(events=map(wire.encode_event, events)))
 
     async def _answer(self, request: pb.GenerateRequest) -> Answer:
@@ -110,12 +108,23 @@ class _Node(rpc.NodeServicer):
             log.exception("node_error")
             yield [Failed(Fault.FAILED)]
 
-    async def _check(self, caller: str, context: Context) -> None:
+    @asynccontextmanager
+    async def _while_paired(self, context: Context) -> AsyncIterator[None]:
         """TLS checks a connection once. Unpairing must also end what is already open."""
-        if caller not in self._trusted():
+        [certificate] = context.auth_context()["x509_pem_cert"]
+
+        def check() -> None:
+            if certificate.decode() not in self._trusted():
+                raise PermissionError
+
+        async def keep_checking() -> None:
+            while True:
+                await asyncio.sleep(WATCH_SECONDS)
+                check()
+
+        try:
+            check()
+            async with alongside(keep_checking()):
+                yield
+        except PermissionError:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "not paired")
-
-
-def _certificate(context: Context) -> str:
-    [certificate] = context.auth_context()["x509_pem_cert"]
-    return certificate.decode()

@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import upstream
+from tests.support.processes import STARTER, Home
+from umox.models import fetch_model
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    return fetch_model(STARTER, Path())
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    if not (program := upstream.llama_server()):
+        missing = pytest.fail if os.environ.get("CI") else pytest.skip
+        missing("needs llama-server, which `.ci/build-llama` builds")
+    return program
+
+
+@pytest.fixture
+def home(tmp_path):
+    with Home(tmp_path / "home") as folder:
+        yield folder

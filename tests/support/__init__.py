@@ -1,0 +1,1 @@
+"""Processes, models and scripted engines that tests and benchmarks share."""

@@ -1,0 +1,79 @@
+"""The endpoint and the llama engine inside the test's own process, where they can be watched."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import aiohttp
+import openai
+import uvicorn
+
+from tests.support.processes import client_for
+from umox_coordinator.api.app import create_app
+from umox_coordinator.mesh import Mesh
+from umox_coordinator.routing.policy import Policy, RoutingSettings
+from umox_lanes.lane import Role
+from umox_lanes.llama.engine import LlamaEngine
+from umox_lanes.request import Message, Request
+from umox_lanes.settings import LlamaSettings
+from umox_node import platform
+from umox_node.tasks import alongside
+
+
+class Endpoint:
+    def __init__(self, port, http):
+        self.port, self.http = port, http
+        self.client = client_for(f"http://127.0.0.1:{port}/v1", openai.AsyncOpenAI)
+
+    async def post(self, path="/v1/chat/completions", headers=None, **fields):
+        body = {"messages": [{"role": "user", "content": "Hello"}], **fields}
+        return await self.http.post(path, json=body, headers=headers)
+
+    async def status(self):
+        return await (await self.http.get("/umox/status")).json()
+
+
+@asynccontextmanager
+async def endpoint(*lanes, peers=(), policy=None, api_key=""):
+    mesh = Mesh({lane.describe().role: lane for lane in lanes}, lambda: list(peers))
+    app = create_app(mesh, policy or Policy(RoutingSettings()), api_key)
+    config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, access_log=False)
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    with platform.listen("127.0.0.1", 0) as listener:
+        port = listener.getsockname()[1]
+        await server.startup([listener])
+        try:
+            async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as http:
+                running = Endpoint(port, http)
+                async with running.client:
+                    yield running
+        finally:
+            server.force_exit = True
+            await server.shutdown()
+
+
+@asynccontextmanager
+async def llama_engine(model, **settings):
+    settings = {"threads": 1, "context": 4096} | settings
+    engine = LlamaEngine(Role.PRIMARY, LlamaSettings(model=str(model), **settings))
+    async with alongside(engine.run()):
+        yield engine
+
+
+def chat(*texts, **options):
+    """A request whose messages alternate, ending with the user's. An odd one out is the system's."""
+    roles = ["user", "assistant"] * len(texts)
+    roles = ["system", *roles] if len(texts) % 2 == 0 else roles
+    messages = [Message(role, (text,)) for role, text in zip(roles, texts, strict=False)]
+    return Request(tuple(messages), **options)
+
+
+async def events_of(lane, request):
+    return [event async for events in lane.generate(request) for event in events]
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():
+            await asyncio.sleep(0.002)

@@ -1,0 +1,63 @@
+"""Scripted engines: a lane in this process, and a server in another."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from tests.support.processes import free_port, get_json, start_server
+from umox_lanes.events import Ending, Finished, Started, Text, Usage
+from umox_lanes.lane import Device, Feature, LaneInfo, State
+
+FINISHED = Finished(Ending.STOP, Usage(3, 2))
+
+
+class ScriptedLane:
+    """Plays `script`: batches of events, and `asyncio.Event`s to wait for between them."""
+
+    def __init__(self, role, script=None, model=None):
+        model = model or f"{role}-model"
+        self.info = LaneInfo(role, State.READY, model, Device.CPU, 4096, 4, frozenset(Feature))
+        self.script = script or [[Started(0.0), Text(f"{model} here")], [FINISHED]]
+        self.requests = []
+        self.running = 0
+
+    def describe(self):
+        return self.info
+
+    async def generate(self, request):
+        self.requests.append(request)
+        self.running += 1
+        try:
+            for step in self.script:
+                if isinstance(step, asyncio.Event):
+                    await step.wait()
+                elif isinstance(step, Exception):
+                    raise step
+                else:
+                    yield list(step)
+        finally:
+            self.running -= 1
+
+
+class ScriptedServer:
+    def __init__(self, model, context=None):
+        self.model, self.port = model, free_port()
+        script = Path(__file__).with_name("scripted_server.py")
+        self.command = [sys.executable, str(script), str(self.port), model]
+        self.command += [str(context)] if context else []
+
+    def start(self, folder):
+        return start_server(self.command, self.port, Path(folder) / f"{self.model}.out")
+
+    def lane(self, **settings):
+        url = f"http://127.0.0.1:{self.port}/v1"
+        supports = ["tools", "json_schema", "images"]
+        return {
+            "engine": "openai",
+            "model": self.model,
+            "url": url,
+            "supports": supports,
+        } | settings
+
+    def seen(self):
+        return get_json(f"http://127.0.0.1:{self.port}/seen")

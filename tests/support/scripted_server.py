@@ -1,0 +1,86 @@
+"""A Chat Completions server that misbehaves on request: `scripted_server.py PORT MODEL [CONTEXT]`.
+
+A request's `script` field, which UMoX forwards as it does any unknown field, maps a model's name
+to its steps. Like real servers, this one echoes prompts into its output and its errors.
+"""
+
+import asyncio
+import json
+import os
+import sys
+
+from aiohttp import web
+
+PORT, MODEL, *CONTEXT = sys.argv[1:]
+seen = {"bodies": [], "running": 0}
+
+
+def chunk(delta, reason=None):
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+
+
+async def chat(request):
+    body = await request.json()
+    seen["bodies"].append(body)
+    prompt = json.dumps(body["messages"])
+    print(prompt, file=sys.stderr, flush=True)
+    steps = body.get("script", {}).get(MODEL, [["say", f"{MODEL} here"], ["finish", "stop"]])
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+
+    async def send(data):
+        await response.prepare(request)
+        await response.write(f"data: {json.dumps(data)}\n\n".encode())
+
+    seen["running"] += 1
+    try:
+        for step, *arguments in steps:
+            match step, arguments:
+                case "say", [text]:
+                    await send(chunk({"content": text}))
+                case "delta", [delta]:
+                    await send(chunk(delta))
+                case "finish", [reason]:
+                    await send(chunk({}, reason))
+                    await send(
+                        {"choices": [], "usage": {"prompt_tokens": 3, "completion_tokens": 2}}
+                    )
+                    await response.write(b"data: [DONE]\n\n")
+                case "sleep", [seconds]:
+                    await asyncio.sleep(seconds)
+                case "status", [status, words]:
+                    error = {"error": {"message": f"{words} {prompt}"}}
+                    return web.json_response(error, status=status)
+                case "need_room", [] if "max_tokens" in body:
+                    return web.Response(status=400, text="'max_tokens' is too large")
+                case "redirect", [url]:
+                    return web.Response(status=307, headers={"location": url})
+                case "error", []:
+                    await send({"error": {"message": prompt}})
+                case "garbage", []:
+                    await response.prepare(request)
+                    await response.write(f"data: {{{prompt}\n\n".encode())
+                case "die", []:
+                    os._exit(3)
+        return response
+    finally:
+        seen["running"] -= 1
+
+
+async def models(_):
+    reported = {"max_model_len": int(CONTEXT[0])} if CONTEXT else {}
+    return web.json_response({"data": [{"id": MODEL, **reported}]})
+
+
+async def history(_):
+    return web.json_response(seen)
+
+
+app = web.Application(client_max_size=2**27)
+app.add_routes(
+    [
+        web.post("/v1/chat/completions", chat),
+        web.get("/v1/models", models),
+        web.get("/seen", history),
+    ]
+)
+web.run_app(app, host="127.0.0.1", port=int(PORT), handler_cancellation=True, shutdown_timeout=0.1)
