@@ -22,20 +22,7 @@ from umox_lanes.request import Image, Message, Priority, Request, Sampling
 
 # Rounding differs with a batch's shape. The first test shows that a wrong state is far past this.
 TOLERANCE = 0.01
-WORDS = [
-    "amber",
-    "brook",
-    "cedar",
-    "delta",
-    "ember",
-    "fjord",
-    "grove",
-    "heron",
-    "inlet",
-    "juniper",
-    "kelp",
-    "larch",
-]
+WORDS = ("amber", "brook", "cedar", "delta", "ember", "fjord", "grove", "heron", "inlet", "larch")
 
 
 class Trial:

@@ -37,6 +37,8 @@ class Shape:
     state_key_heads: int = 1
     state_value_heads: int = 2
     quantized: bool = False
+    tokens: int = 0
+    """A real vocabulary is padded to this size."""
 
 
 def split_at_random(reply, seed, whole_markers):
@@ -95,7 +97,7 @@ def write_random(path, shape, template=CHATML, vocabulary=None):
     """Random weights. `vocabulary` is a GGUF to take a real tokenizer from."""
     writer = gguf.GGUFWriter(path, "qwen35moe" if shape.experts else "llama")
     if vocabulary:
-        tokens = _copy_vocabulary(writer, template, vocabulary)
+        tokens = _copy_vocabulary(writer, template, vocabulary, shape.tokens)
     else:
         tokens = _add_byte_vocabulary(writer, template, [], "<|im_end|>")
     _add_shape(writer, shape)
@@ -230,15 +232,17 @@ def _add_byte_vocabulary(writer, template, more, end):
     return tokens
 
 
-def _copy_vocabulary(writer, template, source):
+def _copy_vocabulary(writer, template, source, size):
     fields = gguf.GGUFReader(source).fields
     tokens, kinds, merges, pre = (
         fields[f"tokenizer.ggml.{key}"].contents()
         for key in ("tokens", "token_type", "merges", "pre")
     )
     spare = [index for index, token in enumerate(tokens) if token.startswith("[PAD")]
-    for token in {*CONTROL[:2], *ADDED} - set(tokens):
+    for token in sorted({*CONTROL[:2], *ADDED} - set(tokens)):
         tokens[spare.pop()] = token
+    tokens += [f"Ġword{index}" for index in range(len(tokens), size)]
+    kinds += [gguf.TokenType.NORMAL] * (len(tokens) - len(kinds))
     _add_tokens(writer, template, tokens, kinds, merges, pre, "<|im_end|>")
     return tokens
 

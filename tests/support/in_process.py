@@ -62,7 +62,7 @@ async def llama_engine(model, **settings):
 
 
 def chat(*texts, **options):
-    """A request whose messages alternate, ending with the user's. An odd one out is the system's."""
+    """Messages that alternate, ending with the user's. An odd one out is the system's."""
     roles = ["user", "assistant"] * len(texts)
     roles = ["system", *roles] if len(texts) % 2 == 0 else roles
     messages = [Message(role, (text,)) for role, text in zip(roles, texts, strict=False)]
