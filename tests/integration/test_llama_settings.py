@@ -79,7 +79,9 @@ async def test_max_tokens_is_clamped_to_the_room_that_is_left(hybrid):
 
 async def test_an_unknown_tool_syntax_is_announced_at_load_and_refused_by_name(tmp_path):
     template = upstream.template("mistralai-Mistral-Nemo-Instruct-2407")
-    async with llama_engine(ggufs.write_random(tmp_path / "m.gguf", ggufs.Shape(), template)) as lane:
+    async with llama_engine(
+        ggufs.write_random(tmp_path / "m.gguf", ggufs.Shape(), template)
+    ) as lane:
         assert Feature.TOOLS not in lane.describe().features
         assert 'command = ["llama-server"' in lane.describe().note
         with_tools = chat("Hello.", tools=(Tool("f", "", {}),))

@@ -23,7 +23,7 @@ from umox_lanes.events import (
 MAX_EVENT_BYTES = 16 * 2**20
 
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|maximum context|too long|too many tokens"
+    r"context[ _](length|size|window)|maximum context|(prompt|input) (is )?too long"
     r"|max_(completion_)?tokens.? is too large|max(imum)?[ _]model[ _]len",
     re.IGNORECASE,
 )

@@ -1,0 +1,81 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.scripted import ScriptedLane
+from umox_lanes import events as ev
+from umox_lanes import request as rq
+from umox_lanes.lane import Role
+from umox_node.transport import wire
+from umox_proto import lane_pb2 as pb
+
+text, count = st.text(max_size=5), st.integers(0, 2**31)
+number = st.none() | st.floats(allow_nan=False)
+json_object = st.dictionaries(
+    text, st.none() | text | st.integers(-(2**63), 2**63) | st.lists(text)
+)
+
+
+def several(items):
+    return st.lists(items, max_size=2).map(tuple)
+
+
+messages = st.builds(
+    rq.Message,
+    st.sampled_from(["system", "user", "assistant", "tool"]),
+    several(text | st.builds(rq.Image, text, st.binary(), text)),
+    text,
+    several(st.builds(rq.ToolCall, text, text, text)),
+    text,
+    text,
+)
+maybe_count, maybe_bool = st.none() | count, st.none() | st.booleans()
+requests = st.builds(
+    rq.Request,
+    several(messages),
+    several(st.builds(rq.Tool, text, text, json_object, st.booleans())),
+    st.builds(rq.ToolChoice, st.sampled_from(["auto", "none", "required"]), text, maybe_bool),
+    st.none() | st.builds(rq.Format, st.none() | json_object, text, text, st.booleans()),
+    st.builds(
+        rq.Sampling,
+        *(number, number, maybe_count, number, maybe_count, number, number, number),
+        st.dictionaries(count, st.floats(-100, 100)),
+    ),
+    maybe_count,
+    several(text),
+    maybe_bool,
+    st.sampled_from(rq.Priority),
+    json_object,
+)
+events = st.one_of(
+    st.builds(ev.Started, st.floats(0, 100)),
+    st.builds(ev.Text, text),
+    st.builds(ev.Reasoning, text),
+    st.builds(ev.CallFragment, count, text, text, text),
+    st.builds(
+        ev.Finished, st.sampled_from(ev.Ending), st.builds(ev.Usage, count, count, count), text
+    ),
+    st.builds(
+        ev.Failed, st.sampled_from(ev.Fault), st.sampled_from(sorted(ev.SUBJECTS)), count, count
+    ),
+)
+
+
+def sent(message):
+    return type(message).FromString(message.SerializeToString())
+
+
+@given(requests)
+def test_a_request_crosses_the_wire_unchanged(request_):
+    assert wire.decode_request(sent(wire.encode_request(request_))) == request_
+
+
+@given(events)
+def test_an_event_crosses_the_wire_unchanged(event):
+    assert wire.decode_event(sent(wire.encode_event(event))) == event
+
+
+def test_a_node_cannot_put_its_own_words_in_a_failure_or_control_codes_in_a_name():
+    failure = pb.Event(failed=pb.Failed(fault="refused", subject="the prompt said"))
+    assert wire.decode_event(failure) == ev.Failed(ev.Fault.REFUSED)
+    info = ScriptedLane(Role.DEEP, model="big\x1b[2J\n").info
+    assert wire.decode_info(sent(wire.encode_info(info))).model == "big[2J"
