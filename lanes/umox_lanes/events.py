@@ -1,6 +1,7 @@
 """What a lane answers: `Started`, then fragments, then exactly one `Finished` or `Failed`."""
 
 from enum import StrEnum
+from itertools import pairwise
 from secrets import token_hex
 
 from msgspec import Struct
@@ -12,8 +13,11 @@ SUBJECTS = frozenset(
     {
         "images",
         "logit_bias",
+        "logprobs",
         "messages",
+        "prompt",
         "response_format",
+        "suffix",
         "tools",
         *FOREIGN_CONSTRAINTS,
     }
@@ -42,6 +46,13 @@ class Usage(Struct, frozen=True):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+class Logprob(Struct, frozen=True):
+    token: bytes
+    logprob: float
+    top: tuple["Logprob", ...] = ()
 
 
 class Started(Struct, frozen=True):
@@ -52,6 +63,7 @@ class Started(Struct, frozen=True):
 
 class Text(Struct, frozen=True):
     text: str
+    logprobs: tuple[Logprob, ...] = ()
 
 
 class Reasoning(Struct, frozen=True):
@@ -72,6 +84,8 @@ class Finished(Struct, frozen=True):
     usage: Usage
     stop: str = ""
     """The stop string that ended the answer, where the lane knows it."""
+    more: bool = False
+    """Another choice follows. Only the coordinator, which asks for each in turn, sets this."""
 
 
 class Failed(Struct, frozen=True):
@@ -97,6 +111,7 @@ class LaneError(Exception):
 class Whole(Struct, frozen=True):
     reasoning: str
     text: str
+    logprobs: list[Logprob]
     calls: list[ToolCall]
     finished: Finished
 
@@ -111,9 +126,15 @@ def whole(events: list[Event]) -> Whole:
     return Whole(
         "".join(event.text for event in events if isinstance(event, Reasoning)),
         "".join(event.text for event in events if isinstance(event, Text)),
+        [token for event in events if isinstance(event, Text) for token in event.logprobs],
         [ToolCall(c[0].id, c[0].name, "".join(f.arguments for f in c)) for c in calls.values()],
         finished,
     )
+
+
+def choices(events: list[Event]) -> list[Whole]:
+    ends = [index + 1 for index, event in enumerate(events) if isinstance(event, Finished)]
+    return [whole(events[start:end]) for start, end in pairwise([0, *ends])]
 
 
 def new_call_id() -> str:
@@ -127,7 +148,7 @@ def join(events: list[Event]) -> list[Event]:
     joined: list[Event] = []
     for event in events:
         match joined[-1] if joined else None, event:
-            case Text(before), Text(after):
+            case Text(before, ()), Text(after, ()):
                 joined[-1] = Text(before + after)
             case Reasoning(before), Reasoning(after):
                 joined[-1] = Reasoning(before + after)

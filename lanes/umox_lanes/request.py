@@ -29,6 +29,14 @@ class Priority(StrEnum):
     BACKGROUND = "background"
 
 
+class Mode(StrEnum):
+    CHAT = "chat"
+    CONTINUE = "continue"
+    """The last message is the assistant's, and the answer carries it on."""
+    RAW = "raw"
+    """The one message is the whole prompt, with no template around it."""
+
+
 class Image(Struct, frozen=True):
     media_type: str
     data: bytes
@@ -118,6 +126,13 @@ class Request(Struct, frozen=True):
     stop: tuple[str, ...] = ()
     thinking: bool | None = None
     priority: Priority = Priority.INTERACTIVE
+    mode: Mode = Mode.CHAT
+    suffix: str = ""
+    """What follows a raw prompt's answer."""
+    logprobs: int | None = None
+    """Report each token's log probability, and this many alternatives."""
+    count_only: bool = False
+    """Only count the prompt. A count is routed as its request is, so the same laws guard it."""
     extra: Json = {}
     """Fields that UMoX does not know, for the `openai` engine to forward."""
 
@@ -127,6 +142,7 @@ class Request(Struct, frozen=True):
             yield from (message.text, message.reasoning, message.name, message.tool_call_id)
             for call in message.tool_calls:
                 yield from (call.id, call.name, call.arguments)
+        yield self.suffix
         yield from _strings([tool.as_openai() for tool in self.tools])
 
     def texts(self) -> Iterator[str]:

@@ -25,6 +25,9 @@ log = logging.getLogger("umox_node.worker")
 
 # The decode thread takes the GIL back after every native call. Python's default wait is 5 ms.
 GIL_SWITCH_SECONDS = 0.0005
+# How long a CPU thread spins for its siblings. On GNU OpenMP's default, decoding all but stops
+# whenever another program takes a core.
+OPENMP_SPINS = "2000"
 
 
 class Orders(msgspec.Struct, frozen=True):
@@ -68,6 +71,7 @@ def _report(parent: TextIO, report: Report) -> None:
 
 def main() -> None:
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
+    os.environ.setdefault("GOMP_SPINCOUNT", OPENMP_SPINS)
     # Native code may print. That must not be mistaken for a report or a log line.
     parent = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)

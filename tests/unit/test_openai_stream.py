@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from umox_lanes.events import Fault, LaneError, whole
-from umox_lanes.openai.stream import MAX_EVENT_BYTES, ChatStream, error_for
+from umox_lanes.openai.sse import MAX_EVENT_BYTES
+from umox_lanes.openai.stream import ChatStream, error_for
 
 
 def chunk(reason=None, **delta):

@@ -19,6 +19,10 @@ def several(items):
     return st.lists(items, max_size=2).map(tuple)
 
 
+def logprobs(top):
+    return st.builds(ev.Logprob, st.binary(), st.floats(-100, 0), top)
+
+
 messages = st.builds(
     rq.Message,
     st.sampled_from(["system", "user", "assistant", "tool"]),
@@ -44,16 +48,18 @@ requests = st.builds(
     several(text),
     maybe_bool,
     st.sampled_from(rq.Priority),
+    st.sampled_from(rq.Mode),
+    text,
+    maybe_count,
+    st.booleans(),
     json_object,
 )
 events = st.one_of(
     st.builds(ev.Started, st.floats(0, 100)),
-    st.builds(ev.Text, text),
+    st.builds(ev.Text, text, several(logprobs(several(logprobs(st.just(())))))),
     st.builds(ev.Reasoning, text),
     st.builds(ev.CallFragment, count, text, text, text),
-    st.builds(
-        ev.Finished, st.sampled_from(ev.Ending), st.builds(ev.Usage, count, count, count), text
-    ),
+    st.builds(ev.Finished, st.sampled_from(ev.Ending), st.builds(ev.Usage, *[count] * 4), text),
     st.builds(
         ev.Failed, st.sampled_from(ev.Fault), st.sampled_from(sorted(ev.SUBJECTS)), count, count
     ),

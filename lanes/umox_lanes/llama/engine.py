@@ -8,7 +8,7 @@ import jinja2
 
 from umox_lanes.engine import Engine
 from umox_lanes.errors import UserError
-from umox_lanes.events import Failed, Fault, Finished, LaneError, join
+from umox_lanes.events import Ending, Failed, Fault, Finished, LaneError, Usage, join
 from umox_lanes.lane import Answer, Device, Feature, LaneInfo, Role, State
 from umox_lanes.llama.cache import PrefixCache
 from umox_lanes.llama.constraints import Constraints
@@ -16,14 +16,14 @@ from umox_lanes.llama.context import Context
 from umox_lanes.llama.job import Job
 from umox_lanes.llama.loop import DecodeLoop, Delivery
 from umox_lanes.llama.model import Model
-from umox_lanes.llama.prompt import tokenize
+from umox_lanes.llama.prompt import Prompt, raw, tokenize
 from umox_lanes.llama.sampling import Defaults, Sampler
 from umox_lanes.llama.scheduler import Scheduler
 from umox_lanes.llama.vision import Vision
 from umox_lanes.llama.vocabulary import Vocabulary
-from umox_lanes.request import Request
+from umox_lanes.request import Mode, Request
 from umox_lanes.settings import LlamaSettings
-from umox_lanes.text.families import END_THINK, THINK
+from umox_lanes.text.families import END_THINK, THINK, Layout
 from umox_lanes.text.grammar import grammar_for
 from umox_lanes.text.reader import Reader
 from umox_lanes.text.template import ChatTemplate
@@ -107,6 +107,10 @@ class LlamaEngine(Engine):
             self._loop.stop()
 
     async def _answer(self, request: Request) -> Answer:
+        if request.count_only:
+            count = await asyncio.wrap_future(self._preparing.submit(self._count, request))
+            yield [Finished(Ending.STOP, Usage(count))]
+            return
         job = await asyncio.wrap_future(self._preparing.submit(self._prepare, request))
         self._loop.submit(job)
         try:
@@ -120,24 +124,38 @@ class LlamaEngine(Engine):
         finally:
             job.cancelled = True
 
+    def _prompt(self, request: Request) -> tuple[Prompt, Layout]:
+        is_raw = request.mode is Mode.RAW
+        rendered = raw(request, self._vocabulary) if is_raw else self._template.render(request)
+        return tokenize(
+            rendered, self._vocabulary, self._vision, self._info.context
+        ), rendered.layout
+
+    def _count(self, request: Request) -> int:
+        try:
+            return self._prompt(request)[0].size
+        except LaneError as error:
+            if error.event.fault is not Fault.TOO_LONG:
+                raise
+            return error.event.tokens
+
     def _prepare(self, request: Request) -> Job:
         if name := request.foreign_constraint:
             raise LaneError(Fault.UNSUPPORTED, name)
         if any(not 0 <= token < self._vocabulary.size for token in request.sampling.logit_bias):
             raise LaneError(Fault.REFUSED, "logit_bias")
-        rendered = self._template.render(request)
-        prompt = tokenize(rendered, self._vocabulary, self._vision, self._info.context)
-        grammar = grammar_for(request, rendered.layout)
-        subject = "tools" if rendered.layout.tools else "response_format"
+        prompt, layout = self._prompt(request)
+        grammar = grammar_for(request, layout)
+        subject = "tools" if layout.tools else "response_format"
         matcher = self._constraints.matcher(grammar, subject) if grammar else None
         room = self._info.context - prompt.size
         return Job(
             prompt,
             min(room, request.max_tokens or room),
             request.priority,
-            Sampler(request.sampling, self._defaults, matcher),
+            Sampler(request.sampling, self._defaults, matcher, request.logprobs),
             # A stop string must not cut JSON that was promised to conform.
-            Reader(rendered.layout, () if request.format else request.stop),
+            Reader(layout, () if request.format else request.stop),
         )
 
 

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from umox_lanes.events import Ending, Event, Failed, Finished, Usage
+from umox_lanes.events import Ending, Event, Failed, Finished, Logprob, Reasoning, Text, Usage, join
 from umox_lanes.llama.cache import Sequence
 from umox_lanes.llama.prompt import Prompt
 from umox_lanes.llama.sampling import Sampler
@@ -38,6 +38,8 @@ class Job:
         self.cancelled = False
         self.done = False
         self._reader = reader
+        self._reasoning_tokens = 0
+        self._logprobs: list[Logprob] = []
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     @property
@@ -53,12 +55,15 @@ class Job:
     def generated(self) -> int:
         return self.length - len(self.prompt.tokens)
 
-    def accept(self, token: int, spelling: bytes, ends_turn: bool) -> None:
+    def accept(self, token: int, spelling: bytes, ends_turn: bool, logprob: Logprob | None) -> None:
         self.tokens[self.length] = token
         self.length += 1
         last = ends_turn or self.length == len(self.tokens)
         # Not flushed when cut: half a character is no character.
-        self.events += self._reader.feed(self._utf8.decode(spelling, ends_turn), last)
+        events = self._reader.feed(self._utf8.decode(spelling, ends_turn), last)
+        if events and isinstance(events[0], Reasoning):
+            self._reasoning_tokens = self.generated
+        self.events += self._with_logprobs(events, logprob) if logprob else events
         if stop := self._reader.stops.found:
             self._finish(Ending.STOP, stop)
         elif ends_turn:
@@ -74,6 +79,27 @@ class Job:
         self.events.append(event)
         self.done = True
 
+    def _with_logprobs(self, events: list[Event], logprob: Logprob) -> list[Event]:
+        """Give content the log probabilities of the tokens that spelled it, once it is released."""
+        self._logprobs += [logprob] if logprob.token else []
+        events = join(events)
+        for index, event in enumerate(events):
+            if isinstance(event, Text):
+                first, missing = len(self._logprobs), len(event.text.encode())
+                while first and missing > 0:
+                    first -= 1
+                    missing -= len(self._logprobs[first].token)
+                events[index] = Text(event.text, tuple(self._logprobs[first:]))
+        if events:
+            self._logprobs.clear()
+        return events
+
     def _finish(self, ending: Ending, stop: str = "") -> None:
         cached = max(0, self.prompt.size - self.prefilled)
-        self.end(Finished(ending, Usage(self.prompt.size, self.generated, cached), stop))
+        self.end(
+            Finished(
+                ending,
+                Usage(self.prompt.size, self.generated, cached, self._reasoning_tokens),
+                stop,
+            )
+        )

@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from umox_lanes.events import Event, Failed, Fault, Fragment, LaneError
+from umox_lanes.events import Event, Failed, Fault, Fragment, LaneError, Logprob
 from umox_lanes.llama.cache import PrefixCache
 from umox_lanes.llama.context import Context, Outcome
 from umox_lanes.llama.job import Job
+from umox_lanes.llama.sampling import log_probabilities, top_k
 from umox_lanes.llama.scheduler import Scheduler, Work
 from umox_lanes.llama.vision import Vision
 from umox_lanes.request import Priority
@@ -145,11 +146,8 @@ class DecodeLoop:
     def _sample(self, work: Work, row: int) -> bool:
         job = work.job
         try:
-            if work.sequence.id < self._context.shortlisted:
-                token = job.sampler.pick_from(*self._context.shortlist(row))
-            else:
-                token = job.sampler.pick(self._context.logits(row))
-            job.accept(token, self._spellings[token], token in self._endings)
+            token, logprob = self._pick(work, row)
+            job.accept(token, self._spellings[token], token in self._endings, logprob)
         except LaneError as error:
             job.end(error.event)
         except Exception:  # one request's trouble must not end the others
@@ -159,6 +157,18 @@ class DecodeLoop:
             job.has_spoken = True
             return True
         return job.done
+
+    def _pick(self, work: Work, row: int) -> tuple[int, Logprob | None]:
+        sampler = work.job.sampler
+        if work.sequence.id < self._context.shortlisted:
+            return sampler.pick_from(*self._context.shortlist(row)), None
+        logits = self._context.logits(row)
+        if sampler.logprobs is None:
+            return sampler.pick(logits), None
+        odds, token = log_probabilities(logits), sampler.pick(logits)
+        best = top_k(odds, sampler.logprobs) if sampler.logprobs else ()
+        top = tuple(Logprob(self._spellings[other], float(odds[other])) for other in best)
+        return token, Logprob(self._spellings[token], float(odds[token]), top)
 
     def _interruption(self, batch: list[Work]) -> Callable[[], bool] | None:
         """Abandon a long chunk that nobody wants any more, or that holds up an urgent request."""

@@ -8,6 +8,8 @@ import numpy as np
 from umox_lanes.events import Fault, LaneError
 from umox_lanes.llama.vision import Picture, Vision
 from umox_lanes.llama.vocabulary import Tokens, Vocabulary
+from umox_lanes.request import Request
+from umox_lanes.text.families import Layout
 from umox_lanes.text.template import IMAGE, Rendered
 
 # A text this far over the context is not tokenized to its end: 60 MB would take a minute.
@@ -33,6 +35,7 @@ class Prompt:
 def tokenize(
     rendered: Rendered, vocabulary: Vocabulary, vision: Vision | None, context: int
 ) -> Prompt:
+    """Raises `LaneError`, with the count, if no room would be left for an answer."""
     _refuse_hopeless(rendered.text, vocabulary, context)
     images = iter(rendered.images)
     runs: list[Tokens] = []
@@ -69,6 +72,17 @@ def tokenize(
     if not position or prompt.tokens[-1] < 0:
         raise LaneError(Fault.REFUSED, "messages")
     return prompt
+
+
+def raw(request: Request, vocabulary: Vocabulary) -> Rendered:
+    """A raw prompt is the caller's own template, so its control tokens count."""
+    text = request.messages[0].text
+    if request.suffix:
+        before, after, middle = vocabulary.fill_in_markers
+        if not (before and after and middle):
+            raise LaneError(Fault.UNSUPPORTED, "suffix")
+        text = before + text + after + request.suffix + middle
+    return Rendered(text or vocabulary.text_of(vocabulary.bos), [], Layout(), -1)
 
 
 def _marks(boundaries: dict[int, int], query_at: int) -> list[int]:

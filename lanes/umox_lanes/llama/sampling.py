@@ -47,8 +47,21 @@ def top_k(logits: Logits, k: int) -> Ids:
     return order if among is None else among[order]
 
 
+def log_probabilities(logits: Logits) -> Logits:
+    """The model's own, before bias, penalties and temperature."""
+    shifted: Logits = logits - logits.max()
+    shifted -= np.log(np.exp(shifted).sum())
+    return shifted
+
+
 class Sampler:
-    def __init__(self, asked: Sampling, defaults: Defaults, matcher: LLMatcher | None) -> None:
+    def __init__(
+        self,
+        asked: Sampling,
+        defaults: Defaults,
+        matcher: LLMatcher | None,
+        logprobs: int | None = None,
+    ) -> None:
         def setting(name: str) -> Any:
             return getattr(defaults if getattr(asked, name) is None else asked, name)
 
@@ -64,12 +77,13 @@ class Sampler:
         self._bias = np.array(list(bias.values()), np.float32)
         self._random = random.Random(None if asked.seed == -1 else asked.seed)
         self._matcher = matcher
+        self.logprobs = logprobs
         self._counts: Counter[int] = Counter()
         self._recent: deque[int] = deque(maxlen=_REPEAT_WINDOW_TOKENS)
         self._penalizes = bool(self._presence or self._frequency or self._repeat != 1)
         # Whatever reorders or masks logits could reach past any shortlist.
         self.can_use_shortlist = 0 < self._top_k <= SHORTLIST and not (
-            bias or matcher or self._penalizes
+            bias or matcher or self._penalizes or logprobs is not None
         )
 
     def pick_from(self, ids: Ids, logits: Logits) -> int:

@@ -31,6 +31,8 @@ class Vocabulary:
         self.bos: int = llama.llama_vocab_bos(handle)
         self.eos: int = llama.llama_vocab_eos(handle)
         self.adds_bos = bool(llama.llama_vocab_get_add_bos(handle))
+        fill_in = (llama.llama_vocab_fim_pre, llama.llama_vocab_fim_suf, llama.llama_vocab_fim_mid)
+        self.fill_in_markers = [self.text_of(token_of(handle)) for token_of in fill_in]
         count = ctypes.c_int32()
         suppressed = llama.llama_vocab_get_suppress_tokens(handle, ctypes.byref(count))
         self.suppressed: list[int] = suppressed[: count.value] if count.value else []

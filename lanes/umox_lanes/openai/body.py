@@ -1,34 +1,44 @@
-"""A request, as a Chat Completions body."""
+"""A request, as the body that a server expects."""
 
 import base64
 
 import msgspec
 
-from umox_lanes.request import Format, Image, Json, Message, Request, ToolChoice
+from umox_lanes.request import Format, Image, Json, Message, Mode, Request, ToolChoice
 
 
-def chat_body(request: Request, model: str) -> Json:
+def body_for(request: Request, model: str) -> Json:
     body: Json = {
         **msgspec.to_builtins(request.sampling, str_keys=True),
         **request.extra,
+        **_present(max_tokens=request.max_tokens, stop=request.stop),
         "model": model,
-        "messages": [_message(message) for message in request.messages],
         "stream": True,
         "stream_options": {"include_usage": True},
     }
-    if request.max_tokens is not None:
-        body["max_tokens"] = request.max_tokens
-    if request.stop:
-        body["stop"] = request.stop
+    return body | (_completion(request) if request.mode is Mode.RAW else _chat(request))
+
+
+def _completion(request: Request) -> Json:
+    logprobs = {} if request.logprobs is None else {"logprobs": max(1, request.logprobs)}
+    return {"prompt": request.messages[0].text, **_present(suffix=request.suffix), **logprobs}
+
+
+def _chat(request: Request) -> Json:
+    fields: Json = {"messages": [_message(message) for message in request.messages]}
     if request.tools:
-        body["tools"] = [tool.as_openai() for tool in request.tools]
-        body |= _tool_choice(request.tool_choice)
+        fields["tools"] = [tool.as_openai() for tool in request.tools]
+        fields |= _tool_choice(request.tool_choice)
     if request.format:
-        body["response_format"] = _format(request.format)
+        fields["response_format"] = _format(request.format)
     if request.thinking is not None:
-        given = body.get("chat_template_kwargs", {})
-        body["chat_template_kwargs"] = {"enable_thinking": request.thinking, **given}
-    return body
+        given = request.extra.get("chat_template_kwargs", {})
+        fields["chat_template_kwargs"] = given | {"enable_thinking": request.thinking}
+    if request.logprobs is not None:
+        fields |= {"logprobs": True, "top_logprobs": request.logprobs}
+    if request.mode is Mode.CONTINUE:
+        fields |= {"continue_final_message": True, "add_generation_prompt": False}
+    return fields
 
 
 def _message(message: Message) -> Json:

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from umox_lanes.engine import Engine
 from umox_lanes.errors import UserError
 from umox_lanes.estimate import estimate_tokens
-from umox_lanes.events import Event, Fault, LaneError, Started, join
+from umox_lanes.events import Ending, Event, Fault, Finished, LaneError, Started, Usage, join
 from umox_lanes.lane import Answer, Device, LaneInfo, Role, State
 from umox_lanes.line import Slots
-from umox_lanes.openai.body import chat_body
+from umox_lanes.openai.body import body_for
 from umox_lanes.openai.server import Report, Server
 from umox_lanes.openai.stream import ChatStream, error_for
-from umox_lanes.request import Request
+from umox_lanes.request import Json, Mode, Request
 from umox_lanes.settings import OpenAISettings
 
 PROBE_SECONDS_WHILE_READY = 2.0
@@ -89,6 +89,9 @@ class OpenAIEngine(Engine):
         self._info = replace(self._info, state=State.DOWN, note=note)
 
     async def _answer(self, request: Request) -> Answer:
+        if request.count_only:  # these servers have no common way to count
+            yield [Finished(Ending.STOP, Usage(estimate_tokens(request.prompt_texts())))]
+            return
         arrived = time.monotonic()
         async with self._slots.take(request.priority):
             started = Started(time.monotonic() - arrived)
@@ -96,7 +99,7 @@ class OpenAIEngine(Engine):
             try:
                 async with await self._send(request) as reply:
                     yield [started]
-                    stream = ChatStream(self._info.context)
+                    stream = ChatStream(self._info.context, request.logprobs)
                     while not stream.done and (read := await reply.content.readany()):
                         stream.feed(read, events)
                         if events and not stream.done:
@@ -113,17 +116,26 @@ class OpenAIEngine(Engine):
 
     async def _send(self, request: Request) -> aiohttp.ClientResponse:
         await self._refuse_what_ollama_would_cut(request)
-        body = chat_body(request, self._settings.model)
+        body = body_for(request, self._settings.model)
         if 0 < self._info.context <= body.get("max_tokens", 0):
             del body["max_tokens"]
         try:
-            return await self._checked(await self._server.post(body))
+            return await self._complete(body, request)
         except LaneError as error:
             if error.event.fault is not Fault.TOO_LONG or "max_tokens" not in body:
                 raise
         # Some servers count max_tokens against the context. Without it, their room is the limit.
         del body["max_tokens"]
-        return await self._checked(await self._server.post(body))
+        return await self._complete(body, request)
+
+    async def _complete(self, body: Json, request: Request) -> aiohttp.ClientResponse:
+        raw = request.mode is Mode.RAW
+        # Left out, a raw prompt's limit would be OpenAI's 16 tokens. Null means none.
+        reply = await self._server.complete({"max_tokens": None} | body if raw else body, raw)
+        if raw and reply.status in (404, 405, 501):
+            reply.close()
+            raise LaneError(Fault.UNSUPPORTED, "prompt")
+        return await self._checked(reply)
 
     async def _refuse_what_ollama_would_cut(self, request: Request) -> None:
         if self._report and self._report.is_ollama:

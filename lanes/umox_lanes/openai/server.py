@@ -55,9 +55,12 @@ class Server:
         self._base = URL(url.rstrip("/"))
         self._model = model
 
-    async def post(self, body: Json, url: URL | None = None) -> aiohttp.ClientResponse:
+    async def complete(self, body: Json, raw: bool) -> aiohttp.ClientResponse:
+        return await self._post(body, self._base / ("completions" if raw else "chat/completions"))
+
+    async def _post(self, body: Json, url: URL) -> aiohttp.ClientResponse:
         return await self._session.post(
-            url or self._base / "chat/completions",
+            url,
             data=aiohttp.BytesPayload(msgspec.json.encode(body), content_type="application/json"),
             allow_redirects=False,  # a redirect could take the prompt off this host
         )
@@ -84,7 +87,7 @@ class Server:
             "stream": False,
             "options": {"num_predict": 1},
         }
-        return await self.post(body, self._base.parent / "api/chat")
+        return await self._post(body, self._base.parent / "api/chat")
 
     async def _ollama_report(self, known: Report | None) -> Report | None:
         loaded = await self._optional("api/ps", _Listing)

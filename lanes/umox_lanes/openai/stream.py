@@ -1,10 +1,8 @@
 """A server's Chat Completions stream, as events. Real streams are untidy; these events are not."""
 
-import codecs
 import re
 
 import msgspec
-from msgspec import Struct
 
 from umox_lanes.events import (
     CallFragment,
@@ -13,14 +11,14 @@ from umox_lanes.events import (
     Fault,
     Finished,
     LaneError,
+    Logprob,
     Reasoning,
     Text,
     Usage,
     new_call_id,
 )
-
-# A whole file in one tool call's chunk is far smaller.
-MAX_EVENT_BYTES = 16 * 2**20
+from umox_lanes.openai import chunks
+from umox_lanes.openai.sse import EventData
 
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|maximum context|(prompt|input) (is )?too long"
@@ -31,50 +29,6 @@ _PROMPT_TOKENS = re.compile(
     r'(?:n_prompt_tokens"\s*:|you requested|request has|resulted in|contains at least|too long:)'
     r"\s*(\d{1,9})|\((\d{1,9}) tokens\)"
 )
-
-
-class _Function(Struct):
-    name: str | None = None
-    arguments: str | dict[str, object] | None = None
-
-
-class _Call(Struct):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-
-
-class _Delta(Struct):
-    content: str | None = None
-    refusal: str | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    tool_calls: list[_Call] | None = None
-
-
-class _Choice(Struct):
-    delta: _Delta | None = None
-    finish_reason: str | None = None
-
-
-class _Details(Struct):
-    cached_tokens: int | None = None
-
-
-class _Usage(Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-
-
-class _Chunk(Struct):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    error: object = None
-    kind: str | None = msgspec.field(name="object", default=None)
-
-
-_decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 
 def error_for(status: int, body: bytes, context: int) -> LaneError:
@@ -88,40 +42,11 @@ def error_for(status: int, body: bytes, context: int) -> LaneError:
     return LaneError(Fault.REFUSED if status in (400, 413, 422) else Fault.FAILED)
 
 
-class EventData:
-    """Splits server-sent events, wherever the reads fall, and gives each one's data."""
-
-    def __init__(self) -> None:
-        self._line = bytearray()
-        self._data: list[bytes] = []
-        self._size = 0
-        self._after_cr = False
-
-    def feed(self, read: bytes) -> list[bytes]:
-        fresh = read.removeprefix(b"\n") if self._after_cr else read
-        self._after_cr = read.endswith(b"\r")
-        complete = []
-        # Unlike str's, bytes' splitlines knows exactly the three line breaks of SSE.
-        for piece in fresh.splitlines(keepends=True):
-            self._line += piece
-            self._size += len(piece)
-            if self._size > MAX_EVENT_BYTES:
-                raise LaneError(Fault.FAILED)
-            if not piece.endswith((b"\n", b"\r")):
-                break
-            line = bytes(self._line).rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
-            self._line.clear()
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
-            elif not line:
-                complete.append(b"\n".join(self._data))
-                self._data, self._size = [], 0
-        return [data for data in complete if data]
-
-
 class ChatStream:
-    def __init__(self, context: int) -> None:
+    def __init__(self, context: int, logprobs: int | None = None) -> None:
         self._context = context
+        self._logprobs = logprobs
+        self._gives_logprobs = False
         self._events = EventData()
         self._usage = Usage()
         self._reason: str | None = None
@@ -145,25 +70,37 @@ class ChatStream:
 
     def _read_chunk(self, data: bytes, events: list[Event]) -> None:
         try:
-            chunk = _decode_chunk(data)
+            chunk = chunks.decode(data)
         except (ValueError, RecursionError):
             raise LaneError(Fault.FAILED) from None
         if chunk.error or chunk.kind == "error":
             raise error_for(500, data, self._context)
         if usage := chunk.usage:
-            cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
-            self._usage = Usage(usage.prompt_tokens or 0, usage.completion_tokens or 0, cached or 0)
+            self._usage = Usage(
+                usage.prompt_tokens or 0,
+                usage.completion_tokens or 0,
+                (usage.prompt_tokens_details or chunks.Details()).cached_tokens or 0,
+                (usage.completion_tokens_details or chunks.Details()).reasoning_tokens or 0,
+            )
         for choice in chunk.choices or ():
             self._reason = choice.finish_reason or self._reason
-            if delta := choice.delta:
-                if reasoning := delta.reasoning_content or delta.reasoning:
-                    events.append(Reasoning(reasoning))
-                if text := delta.content or delta.refusal:
-                    events.append(Text(text))
-                events += map(self._fragment, delta.tool_calls or ())
+            delta = choice.delta or chunks.Delta(choice.text)
+            if reasoning := delta.reasoning_content or delta.reasoning:
+                events.append(Reasoning(reasoning))
+            if text := delta.content or delta.refusal:
+                events.append(Text(text, self._logprobs_of(choice)))
+            events += map(self._fragment, delta.tool_calls or ())
 
-    def _fragment(self, call: _Call) -> CallFragment:
-        function = call.function or _Function()
+    def _logprobs_of(self, choice: chunks.Choice) -> tuple[Logprob, ...]:
+        if self._logprobs is None:
+            return ()
+        self._gives_logprobs |= choice.logprobs is not None
+        if not self._gives_logprobs:  # the server has ignored the field
+            raise LaneError(Fault.UNSUPPORTED, "logprobs")
+        return choice.logprobs.parsed(self._logprobs) if choice.logprobs else ()
+
+    def _fragment(self, call: chunks.Call) -> CallFragment:
+        function = call.function or chunks.Function()
         arguments = function.arguments
         if isinstance(arguments, dict):
             arguments = msgspec.json.encode(arguments).decode()

@@ -15,7 +15,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from msgspec import Struct
 
 from umox_lanes.events import Fault, LaneError
-from umox_lanes.request import Image, Json, Message, Request, Tool, ToolCall
+from umox_lanes.request import Image, Json, Message, Mode, Request, Tool, ToolCall
 from umox_lanes.text import turns
 from umox_lanes.text.families import END_THINK, HERMES, THINK, Layout, family_of
 
@@ -52,12 +52,14 @@ class ChatTemplate:
 
     def render(self, request: Request) -> Rendered:
         conversation = [turns.from_message(message, IMAGE) for message in request.messages]
+        begun = conversation.pop()["content"] if request.mode is Mode.CONTINUE else ""
+        thinking = False if begun else request.thinking
         tools = [tool.as_openai() for tool in request.tools]
         if self._lends_hermes:
             conversation, tools = turns.with_hermes_tools(conversation, tools), []
         options = request.extra.get("chat_template_kwargs") or {}
-        if request.thinking is not None:
-            options = {"enable_thinking": request.thinking} | options
+        if thinking is not None:
+            options = options | {"enable_thinking": thinking}
         conversation, tools, options = self._guarded([conversation, tools, options])
         try:
             text = self._fit(turns.with_one_system(conversation), tools, options)
@@ -67,8 +69,9 @@ class ChatTemplate:
         images = [image for message in request.messages for image in message.images]
         if text.count(IMAGE) != len(images):
             raise LaneError(Fault.UNSUPPORTED, "images")
-        if request.thinking is False and text.rstrip().endswith(THINK):
+        if thinking is False and text.rstrip().endswith(THINK):
             text += f"\n{END_THINK}\n\n"
+        text += self._guard(begun)
         query = next((m.text for m in reversed(request.messages) if m.role == "user"), "")
         return Rendered(text, images, self._layout(request, text), text.rfind(query.strip()[-80:]))
 
@@ -80,7 +83,7 @@ class ChatTemplate:
         tail = prompt[-64:].rstrip()
         if tail.endswith(THINK):
             return Layout("open", family, tools)
-        may_think = self._thinks and not tail.endswith(END_THINK)
+        may_think = self._thinks and request.mode is Mode.CHAT and not tail.endswith(END_THINK)
         return Layout("optional" if may_think else "none", family, tools)
 
     def _fit(self, conversation: list[Json], tools: list[Json], options: Json) -> str:

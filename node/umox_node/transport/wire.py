@@ -30,6 +30,10 @@ def encode_request(request: rq.Request) -> pb.Request:
         stop=request.stop,
         thinking=request.thinking,
         priority=request.priority,
+        mode=request.mode,
+        suffix=request.suffix,
+        logprobs=request.logprobs,
+        count_only=request.count_only,
         extra_json=msgspec.json.encode(request.extra),
     )
 
@@ -51,6 +55,10 @@ def decode_request(sent: pb.Request) -> rq.Request:
         stop=tuple(sent.stop),
         thinking=sent.thinking if sent.HasField("thinking") else None,
         priority=rq.Priority(sent.priority),
+        mode=rq.Mode(sent.mode),
+        suffix=sent.suffix,
+        logprobs=sent.logprobs if sent.HasField("logprobs") else None,
+        count_only=sent.count_only,
         extra=_object(sent.extra_json),
     )
 
@@ -103,8 +111,8 @@ def _object(data: bytes) -> rq.Json:
 
 def encode_event(event: ev.Event) -> pb.Event:
     match event:
-        case ev.Text(text):
-            return pb.Event(text=text)
+        case ev.Text(text, logprobs):
+            return pb.Event(text=pb.Text(text=text, logprobs=map(_encode_logprob, logprobs)))
         case ev.Reasoning(text):
             return pb.Event(reasoning=text)
         case ev.CallFragment():
@@ -120,7 +128,7 @@ def encode_event(event: ev.Event) -> pb.Event:
 def decode_event(sent: pb.Event) -> ev.Event:
     match sent.WhichOneof("kind"):
         case "text":
-            return ev.Text(sent.text)
+            return ev.Text(sent.text.text, tuple(map(_decode_logprob, sent.text.logprobs)))
         case "reasoning":
             return ev.Reasoning(sent.reasoning)
         case "call":
@@ -130,13 +138,23 @@ def decode_event(sent: pb.Event) -> ev.Event:
             return ev.Started(sent.started.queued_seconds)
         case "finished":
             end = sent.finished
-            usage = ev.Usage(end.prompt_tokens, end.completion_tokens, end.cached_tokens)
+            usage = ev.Usage(
+                end.prompt_tokens, end.completion_tokens, end.cached_tokens, end.reasoning_tokens
+            )
             return ev.Finished(ev.Ending(end.ending), usage, end.stop)
         case "failed":
             failed = sent.failed
             subject = failed.subject if failed.subject in ev.SUBJECTS else ""
             return ev.Failed(ev.Fault(failed.fault), subject, failed.tokens, failed.limit)
     raise ValueError("an event of no known kind")
+
+
+def _encode_logprob(entry: ev.Logprob) -> pb.Logprob:
+    return pb.Logprob(token=entry.token, logprob=entry.logprob, top=map(_encode_logprob, entry.top))
+
+
+def _decode_logprob(sent: pb.Logprob) -> ev.Logprob:
+    return ev.Logprob(sent.token, sent.logprob, tuple(map(_decode_logprob, sent.top)))
 
 
 def encode_info(info: LaneInfo) -> pb.LaneInfo:
