@@ -19,6 +19,7 @@ from umox_node import platform
 _PROFILES = resources.files("umox") / "profiles"
 _ERROR = re.compile(r"(?P<problem>.*?)(?: - at `\$\.?(?P<key>.*)`)?", re.DOTALL)
 _FIELD = re.compile(r"Object (?P<kind>contains unknown|missing required) field `(?P<name>.*)`")
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[a-z0-9.:\[\]_-]+/?", re.IGNORECASE)
 _BACKSLASHES = (
     "In double quotes a backslash starts an escape. Put a Windows path in single quotes, "
     "or write it with forward slashes."
@@ -28,6 +29,11 @@ _BACKSLASHES = (
 class Server(Struct, frozen=True, forbid_unknown_fields=True):
     port: Annotated[int, Meta(ge=1, le=65535)] = 8710
     api_key: Annotated[str, Meta(pattern=r"\A[!-~]*\Z")] = ""
+    allowed_origins: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not all(map(_ORIGIN.fullmatch, self.allowed_origins)):
+            raise ValueError("`allowed_origins` takes whole origins, such as http://localhost:5173")
 
 
 class Node(Struct, frozen=True, forbid_unknown_fields=True):

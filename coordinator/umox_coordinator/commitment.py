@@ -40,7 +40,7 @@ class Commitment:
                 break
             else:
                 self._held.append(event)
-                if isinstance(event, Finished):
+                if isinstance(event, Finished) and not event.more:
                     self.outcome = event
                     break
         if self._held and (self._streaming or self.outcome):

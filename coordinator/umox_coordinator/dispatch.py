@@ -6,6 +6,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
+from umox_coordinator.choices import generate_choices
 from umox_coordinator.commitment import Commitment
 from umox_coordinator.mesh import Mesh
 from umox_coordinator.routing.facts import Facts
@@ -17,7 +18,7 @@ Relay = Callable[[list[Event]], Awaitable[None]]
 
 
 class Dispatch:
-    def __init__(self, mesh: Mesh, facts: Facts, route: Route, streaming: bool) -> None:
+    def __init__(self, mesh: Mesh, facts: Facts, route: Route, streaming: bool, n: int = 1) -> None:
         self.route = route
         self.signals = signals = facts.signals
         self.commitment = Commitment(route.lane, streaming)
@@ -25,6 +26,7 @@ class Dispatch:
         """The node that was chosen, if any was."""
         self.first_token_at: float | None = None
         self._mesh = mesh
+        self._n = n
         self._lane: Lane | None = None
         thinking = facts.request.thinking
         if signals.task and thinking is None:
@@ -58,4 +60,8 @@ class Dispatch:
             self.node, self._lane = (peer.name, peer.lane) if peer else (None, None)
         else:
             self._lane = self._mesh.local.get(role)
-        return self._lane.generate(self._request) if self._lane else failing(Fault.ABSENT)
+        return (
+            generate_choices(self._lane, self._request, self._n)
+            if self._lane
+            else failing(Fault.ABSENT)
+        )

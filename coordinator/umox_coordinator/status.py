@@ -1,11 +1,13 @@
 """The shape of `/umox/status`. It imports little, since `umox status` must start quickly."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from umox_lanes.lane import LaneInfo, Peer
+from umox_coordinator.routing.signals import Signals
+from umox_lanes.lane import LaneInfo, Peer, Role
 
 
 class LaneStatus(LaneInfo, frozen=True):
@@ -45,3 +47,10 @@ class Status(Struct, frozen=True):
     unsafe_overrides: bool
     lanes: list[LaneStatus]
     recent: list[Record]
+
+
+def usable_context(lanes: Sequence[LaneStatus], signals: Signals) -> int | None:
+    """The context that a client can count on. Any request may end up on primary."""
+    reachable = [lane for lane in lanes if lane.node and signals.allows_node(lane.node)]
+    reachable += [lane for lane in lanes if lane.role is Role.PRIMARY]
+    return min((lane.context for lane in reachable if lane.context), default=None)

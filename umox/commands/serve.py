@@ -64,13 +64,13 @@ async def _serve(
     policy = Policy(config.settings.routing, config.settings.dev.unsafe_overrides)
     if policy.unsafe_overrides:
         log.warning("UNSAFE", extra={"fields": {"unsafe_overrides": True}})
-    serving = None
+    server, serving = config.settings.server, None
     try:
         async with hosting.run_lanes(settings) as lanes, alongside(peers.run()):
             mesh = Mesh(lanes, peers.current)
             http = _HttpServer(
                 uvicorn.Config(
-                    create_app(mesh, policy, config.settings.server.api_key),
+                    create_app(mesh, policy, server.api_key, server.allowed_origins),
                     http="httptools",
                     ws="none",
                     lifespan="off",

@@ -1,41 +1,52 @@
 """The endpoint's routes."""
 
-import time
+from collections.abc import Awaitable, Callable, Iterable
 
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from umox_coordinator.api import openapi
 from umox_coordinator.api.chat import CHAT
+from umox_coordinator.api.dialect import Dialect
 from umox_coordinator.api.exchange import Exchange
 from umox_coordinator.api.guard import Guard
 from umox_coordinator.api.intake import take_in
+from umox_coordinator.api.models import describe_model, describe_models
+from umox_coordinator.api.paths import DIALECTS, error_body_at
 from umox_coordinator.api.replies import json_response, refusal_response
 from umox_coordinator.journal import Journal
 from umox_coordinator.mesh import Mesh
 from umox_coordinator.refusals import RETRY_SECONDS, Refusal
 from umox_coordinator.routing.policy import Policy
 from umox_coordinator.routing.rules import explain
-from umox_coordinator.routing.signals import model_names
 from umox_coordinator.status import Status
 
 
-def create_app(mesh: Mesh, policy: Policy, api_key: str = "") -> ASGIApp:
+def create_app(
+    mesh: Mesh, policy: Policy, api_key: str = "", allowed_origins: Iterable[str] = ()
+) -> ASGIApp:
+    # Bodies are parsed with msgspec, so FastAPI's own description would be empty.
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     journal = Journal(policy.unsafe_overrides)
-    started = int(time.time())
 
-    @app.post("/v1/chat/completions")
-    async def chat_completions() -> Response:
-        return Exchange(CHAT, mesh, policy, journal)
+    def speaking(dialect: Dialect) -> Callable[[Request], Awaitable[Response]]:
+        async def exchange(_: Request) -> Response:
+            return Exchange(dialect, mesh, policy, journal)
+
+        return exchange
+
+    for path, dialect in DIALECTS.items():
+        app.add_route(path, speaking(dialect), ["POST"])
 
     @app.get("/v1/models")
     async def models() -> Response:
-        names = model_names(policy, [peer.name for peer in mesh.peers()])
-        listed = [
-            {"id": n, "object": "model", "created": started, "owned_by": "umox"} for n in names
-        ]
-        return json_response({"object": "list", "data": listed})
+        return json_response(describe_models(mesh, policy))
+
+    @app.get("/v1/models/{name:path}")
+    async def model(name: str) -> Response:
+        return json_response(describe_model(name, mesh, policy))
 
     @app.get("/health")
     async def health() -> Response:
@@ -54,14 +65,23 @@ def create_app(mesh: Mesh, policy: Policy, api_key: str = "") -> ASGIApp:
         recent = list(journal.recent)
         return json_response(Status(mesh.healthy, policy.unsafe_overrides, mesh.describe(), recent))
 
+    @app.get("/openapi.json")
+    async def description() -> Response:
+        return json_response(openapi.description())
+
+    @app.get("/docs")
+    async def docs() -> Response:
+        return HTMLResponse(openapi.page())
+
     @app.exception_handler(Refusal)
-    async def refused(_: Request, refusal: Refusal) -> Response:
-        return refusal_response(refusal, CHAT.error_body)
+    async def refused(http: Request, refusal: Refusal) -> Response:
+        return refusal_response(refusal, error_body_at(http.scope["path"]))
 
     @app.exception_handler(HTTPException)
-    async def no_such_route(_: Request, error: HTTPException) -> Response:
-        message = f"{error.detail}. An OpenAI client's base URL must end in /v1."
+    async def no_such_route(http: Request, error: HTTPException) -> Response:
+        message = f"{error.detail}. OpenAI clients need a base URL that ends in /v1. See /docs."
         refusal = Refusal(error.status_code, "no_such_route", message)
-        return refusal_response(refusal, CHAT.error_body, dict(error.headers or {}))
+        headers = dict(error.headers or {})
+        return refusal_response(refusal, error_body_at(http.scope["path"]), headers)
 
-    return Guard(app, api_key, policy.unsafe_overrides)
+    return Guard(app, api_key, allowed_origins, policy.unsafe_overrides)

@@ -36,7 +36,7 @@ async def read_body(http: HttpRequest) -> bytearray:
 
 
 def parse_json(body: bytearray) -> Json:
-    """The body's fields, without those that are `null`, which means absent."""
+    """The body's fields, less those that are `null` or `[]`, which mean absent."""
     too_deep = malformed("body", f"is nested more than {MAX_NESTING} levels deep")
     try:
         try:
@@ -52,7 +52,7 @@ def parse_json(body: bytearray) -> Json:
         raise malformed("body", "must be a JSON object")
     if _nested_too_deep(fields):
         raise too_deep
-    return {name: value for name, value in fields.items() if value is not None}
+    return {name: value for name, value in fields.items() if value is not None and value != []}
 
 
 def shaped(value: object, shape: type[T], at: str = "") -> T:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from msgspec import Struct
+
 from umox_coordinator.refusals import Refusal
 from umox_lanes.events import Event
 from umox_lanes.request import Json, Request
@@ -29,9 +31,17 @@ class Call:
     streaming: bool
     writer: Callable[[str, str], Writer]
     """Takes the request's id, and the name of the model that answers."""
+    n: int = 1
+    """How many answers to give to each prompt."""
+    ignored_tools: tuple[str, ...] = ()
+    """The kinds of hosted tool that were left out."""
 
 
 @dataclass(frozen=True)
 class Dialect:
+    summary: str
+    shape: type[Struct]
+    """The fields that it reads, for the OpenAPI description."""
+    answer_schema: Json
     parse: Callable[[Json], Call]
     error_body: ErrorBody

@@ -46,7 +46,7 @@ class Exchange(Response):
         try:
             http = HttpRequest(scope, receive)
             call, facts, route = await take_in(http, self._dialect, self._mesh, self._policy)
-            dispatch = Dispatch(self._mesh, facts, route, call.streaming)
+            dispatch = Dispatch(self._mesh, facts, route, call.streaming, call.n)
             reply = _Reply(call, dispatch, scope, receive, send)
             async with _while_connected(receive):
                 await reply.answer()
@@ -99,11 +99,14 @@ class _Reply:
 
     async def _send_whole(self, events: list[Event]) -> None:
         body = self._new_writer().whole(events)
-        response = json_response(body, 200, _route_headers(self._dispatch))
+        response = json_response(body, 200, self._headers())
         await response(self._scope, self._receive, self._send)
 
     async def _send_events(self, events: list[Event]) -> None:
-        await self._write(lambda writer: writer.stream(events), isinstance(events[-1], Finished))
+        await self._write(
+            lambda writer: writer.stream(events),
+            isinstance(self._dispatch.commitment.outcome, Finished),
+        )
 
     async def _keep_alive(self) -> None:
         while True:
@@ -119,12 +122,19 @@ class _Reply:
             if not self._writer:
                 self._writer = self._new_writer()
                 opening = self._writer.opening()
-                headers = _STREAM_HEADERS | _route_headers(self._dispatch)
+                headers = _STREAM_HEADERS | self._headers()
                 raw = [(name.encode(), value.encode()) for name, value in headers.items()]
                 await self._send({"type": "http.response.start", "status": 200, "headers": raw})
-            body = opening + spell(self._writer)
+            if not (body := opening + spell(self._writer)):
+                return  # a dialect may hold a fragment back, and the client hears nothing
             await self._send({"type": "http.response.body", "body": body, "more_body": not last})
             self._silent_until = math.inf if last else time.monotonic() + KEEP_ALIVE_SECONDS
+
+    def _headers(self) -> dict[str, str]:
+        ignored = ", ".join(dict.fromkeys(self._call.ignored_tools))
+        return _route_headers(self._dispatch) | (
+            {"x-umox-ignored-tools": ignored} if ignored else {}
+        )
 
     def _new_writer(self) -> Writer:
         return self._call.writer(self._scope["request_id"], self._dispatch.model)

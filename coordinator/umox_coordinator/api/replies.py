@@ -10,12 +10,12 @@ from umox_coordinator.refusals import Refusal
 _OTHER_LINE_BREAKS = {c.encode(): b"\\u%04x" % ord(c) for c in "\x85\u2028\u2029"}
 
 
-def sse(data: object) -> bytes:
+def sse(data: object, event: str = "") -> bytes:
     line = msgspec.json.encode(data)
     if not line.isascii():
         for raw, escaped in _OTHER_LINE_BREAKS.items():
             line = line.replace(raw, escaped)
-    return b"data: %s\n\n" % line
+    return b"event: %s\ndata: %s\n\n" % (event.encode(), line) if event else b"data: %s\n\n" % line
 
 
 def json_response(

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-import msgspec
-
+from umox_coordinator.api import fields as common
 from umox_coordinator.api.body import shaped
 from umox_coordinator.api.chat import shapes
 from umox_coordinator.api.chat.answer import ChatWriter
@@ -16,14 +15,12 @@ from umox_lanes.request import (
     Json,
     Message,
     Request,
-    Sampling,
     Speaker,
     Tool,
     ToolCall,
     ToolChoice,
 )
 
-_KNOWN = frozenset(shapes.Body.__struct_fields__)
 _SPEAKERS: dict[str, Speaker] = {
     "system": "system",
     "developer": "system",
@@ -32,39 +29,32 @@ _SPEAKERS: dict[str, Speaker] = {
     "tool": "tool",
     "function": "tool",
 }
-_NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 
 
 def parse(fields: Json) -> Call:
-    fields = {name: value for name, value in fields.items() if value != [] or name == "messages"}
-    body, hints = shaped(fields, shapes.Body), shaped(fields, shapes.Hints)
-    _refuse_other_shapes(body)
-    tools = _tools(body)
+    body = shaped(fields, shapes.ChatBody)
+    if set(body.modalities) - {"text"}:
+        raise unsupported("modalities", "can only be text")
     legacy = bool(body.functions) and not body.tools
-    sampling = {name: getattr(body, name) for name in Sampling.__struct_fields__}
-    sampling["repeat_penalty"] = body.repeat_penalty or hints.repetition_penalty
+    tools, choice = _choose(body, _tools(body), legacy)
+    limit = "max_tokens" if body.max_completion_tokens is None else "max_completion_tokens"
     request = Request(
         messages=tuple(_message(message, index) for index, message in enumerate(body.messages)),
         tools=tools,
-        tool_choice=_tool_choice(body, tools, legacy),
+        tool_choice=common.checked_choice(
+            choice, tools, "function_call" if legacy else "tool_choice"
+        ),
         format=_format(body.response_format),
-        sampling=Sampling(**sampling),
-        max_tokens=_max_tokens(body),
-        stop=tuple(filter(None, [body.stop] if isinstance(body.stop, str) else body.stop)),
-        thinking=_thinking(hints),
-        extra={name: value for name, value in fields.items() if name not in _KNOWN},
+        sampling=body.sampling(),
+        max_tokens=common.token_limit(limit, getattr(body, limit)),
+        stop=common.stop_strings(body.stop),
+        thinking=body.thinking(),
+        logprobs=body.top_logprobs if body.logprobs else None,
+        extra=body.extra(fields),
     )
     with_usage = bool(body.stream_options and body.stream_options.include_usage)
-    return Call(request, body.model, body.stream, partial(ChatWriter, with_usage, legacy))
-
-
-def _refuse_other_shapes(body: shapes.Body) -> None:
-    if body.n > 1:
-        raise unsupported("n", "must be 1")
-    if body.logprobs:
-        raise unsupported("logprobs", "is not supported")
-    if set(body.modalities) - {"text"}:
-        raise unsupported("modalities", "can only be text")
+    writer = partial(ChatWriter, with_usage=with_usage, with_logprobs=body.logprobs, legacy=legacy)
+    return Call(request, body.model, body.stream, writer, body.n)
 
 
 def _message(message: shapes.Message, index: int) -> Message:
@@ -83,7 +73,9 @@ def _message(message: shapes.Message, index: int) -> Message:
         parts=parts,
         reasoning=message.reasoning_content or message.reasoning or "",
         tool_calls=tuple(
-            ToolCall(call_id or f"call_{index}_{i}", call.name, _arguments(call.arguments))
+            ToolCall(
+                call_id or f"call_{index}_{i}", call.name, common.arguments_text(call.arguments)
+            )
             for i, (call_id, call) in enumerate(calls)
         ),
         tool_call_id=message.tool_call_id or legacy_id,
@@ -106,13 +98,7 @@ def _part(part: shapes.Part | str, field: str) -> str | Image:
     raise unsupported(f"{field}.type", f"must be `text` or `image_url`, not `{part.type[:40]}`")
 
 
-def _arguments(arguments: str | Json | None) -> str:
-    return (
-        arguments if isinstance(arguments, str) else msgspec.json.encode(arguments or {}).decode()
-    )
-
-
-def _tools(body: shapes.Body) -> tuple[Tool, ...]:
+def _tools(body: shapes.ChatBody) -> tuple[Tool, ...]:
     functions = list(body.functions)
     for index, tool in enumerate(body.tools):
         if tool.type != "function":
@@ -120,24 +106,22 @@ def _tools(body: shapes.Body) -> tuple[Tool, ...]:
         if not tool.function:
             raise malformed(f"tools[{index}].function", "is required")
         functions.append(tool.function)
-    return tuple(
-        Tool(f.name, f.description or "", f.parameters or _NO_PARAMETERS, bool(f.strict))
-        for f in functions
-    )
+    return tuple(common.tool(f.name, f.description, f.parameters, f.strict) for f in functions)
 
 
-def _tool_choice(body: shapes.Body, tools: tuple[Tool, ...], legacy: bool) -> ToolChoice:
-    field = "function_call" if legacy else "tool_choice"
-    choice = body.function_call if legacy else body.tool_choice
+def _choose(
+    body: shapes.ChatBody, tools: tuple[Tool, ...], legacy: bool
+) -> tuple[tuple[Tool, ...], ToolChoice]:
     parallel = False if legacy else body.parallel_tool_calls
-    if isinstance(choice, str):
-        if choice == "required" and not tools:
-            raise malformed(field, "requires a call, but there are no `tools`")
-        return ToolChoice(choice, "", parallel)
-    name = choice.name if isinstance(choice, shapes.Named) else choice.function.name
-    if all(tool.name != name for tool in tools):
-        raise malformed(field, "names a tool that the request does not offer")
-    return ToolChoice("required", name, parallel)
+    match body.function_call if legacy else body.tool_choice:
+        case "auto" | "none" | "required" as mode:
+            return tools, ToolChoice(mode, "", parallel)
+        case shapes.Named(name) | shapes.ToolChoice(function=shapes.Named(name)) if name:
+            return tools, ToolChoice("required", name, parallel)
+        case shapes.ToolChoice(allowed_tools=shapes.AllowedTools(listed, mode)):
+            allowed = {one.function.name for one in listed if one.function}
+            return tuple(t for t in tools if t.name in allowed), ToolChoice(mode, "", parallel)
+    raise malformed("tool_choice", "must name a function")
 
 
 def _format(wanted: shapes.ResponseFormat | None) -> Format | None:
@@ -148,21 +132,3 @@ def _format(wanted: shapes.ResponseFormat | None) -> Format | None:
     if not (given := wanted.json_schema):
         raise malformed("response_format.json_schema", "is required")
     return Format(given.schema, given.name or "", given.description or "", bool(given.strict))
-
-
-def _max_tokens(body: shapes.Body) -> int | None:
-    field = "max_tokens" if body.max_completion_tokens is None else "max_completion_tokens"
-    limit: int | None = getattr(body, field)
-    if limit == 0:
-        raise malformed(field, "must be at least 1")
-    return None if limit == -1 else limit  # llama.cpp's clients say -1 for no limit
-
-
-def _thinking(hints: shapes.Hints) -> bool | None:
-    if isinstance(asked := hints.chat_template_kwargs.get("enable_thinking"), bool):
-        return asked
-    return (
-        None
-        if hints.reasoning_effort is None
-        else hints.reasoning_effort not in ("none", "minimal")
-    )

@@ -1,20 +1,11 @@
 """The fields of a Chat Completions body that UMoX reads."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from umox_coordinator.api import fields as common
 from umox_lanes.request import Json
-
-# Each far above real use. Every stop string is tried after every token.
-MAX_TOOLS, MAX_STOPS, MAX_STOP_LENGTH = 1024, 64, 1024
-
-Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
-TokenLimit = Annotated[int, Meta(ge=-1, le=2**63 - 1)]
-Probability = Annotated[float, Meta(ge=0, le=1)]
-Penalty = Annotated[float, Meta(ge=-2, le=2)]
-Stop = Annotated[str, Meta(max_length=MAX_STOP_LENGTH)]
-ToolName = Annotated[str, Meta(pattern=r'^[^\s"<>\\]+$', max_length=256)]
 
 
 class ImageUrl(Struct):
@@ -52,7 +43,7 @@ class Message(Struct):
 
 
 class Function(Struct):
-    name: ToolName
+    name: common.ToolName
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None
@@ -67,8 +58,14 @@ class Named(Struct):
     name: str
 
 
+class AllowedTools(Struct):
+    tools: list["ToolChoice"]
+    mode: Literal["auto", "required"] = "auto"
+
+
 class ToolChoice(Struct):
-    function: Named
+    function: Named | None = None
+    allowed_tools: AllowedTools | None = None
 
 
 class Schema(Struct):
@@ -89,37 +86,19 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class Body(Struct):
-    messages: Annotated[list[Message], Meta(min_length=1)]
-    model: str = "umox"
-    stream: bool = False
+class ChatBody(common.Common, kw_only=True):
+    messages: list[Message]
     stream_options: StreamOptions | None = None
-    max_tokens: TokenLimit | None = None
-    max_completion_tokens: TokenLimit | None = None
-    stop: Stop | Annotated[list[Stop], Meta(max_length=MAX_STOPS)] = []
-    temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
-    top_p: Probability | None = None
-    top_k: Int64 | None = None
-    min_p: Probability | None = None
-    seed: Int64 | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    repeat_penalty: Annotated[float, Meta(ge=0, le=100)] | None = None
-    logit_bias: dict[Int64, Annotated[float, Meta(ge=-100, le=100)]] = {}
-    tools: Annotated[list[Tool], Meta(max_length=MAX_TOOLS)] = []
+    max_tokens: common.TokenLimit | None = None
+    max_completion_tokens: common.TokenLimit | None = None
+    stop: common.Stop | common.Stops = []
+    tools: Annotated[list[Tool], Meta(max_length=common.MAX_TOOLS)] = []
     tool_choice: Literal["auto", "none", "required"] | ToolChoice = "auto"
     parallel_tool_calls: bool | None = None
-    functions: Annotated[list[Function], Meta(max_length=MAX_TOOLS)] = []
+    functions: Annotated[list[Function], Meta(max_length=common.MAX_TOOLS)] = []
     function_call: Literal["auto", "none"] | Named = "auto"
     response_format: ResponseFormat | None = None
-    n: Annotated[int, Meta(ge=1)] = 1
+    n: common.Choices = 1
     logprobs: bool = False
+    top_logprobs: common.Alternatives = 0
     modalities: list[str] = []
-
-
-class Hints(Struct):
-    """Fields that UMoX reads, and also forwards as they came."""
-
-    reasoning_effort: Any = None
-    chat_template_kwargs: Json = {}
-    repetition_penalty: Annotated[float, Meta(ge=0, le=100)] | None = None
