@@ -5,6 +5,7 @@ from argparse import ArgumentParser
 from importlib import import_module
 from pathlib import Path
 
+from umox.clients import CLIENTS
 from umox_lanes.errors import UserError
 
 
@@ -41,6 +42,11 @@ def _parser() -> ArgumentParser:
     grant = command("grant", "trust", "let a node get tools and their results", config=False)
     grant.add_argument("name", metavar="NAME")
     grant.add_argument("--revoke", action="store_true", help="take the grant back")
+
+    connect = command("connect", "connect", "print the settings that point a client at UMoX")
+    connect.add_argument("client", choices=CLIENTS, metavar="CLIENT", help=", ".join(CLIENTS))
+    connect.add_argument("--model", default="umox", help="its main model, such as umox-deep")
+    connect.add_argument("--docker", action="store_true", help="the client runs in a container")
 
     status = command("status", "status", "show what runs where, and the last requests")
     explain = command("explain", "explain", "say where a request would go, and why")

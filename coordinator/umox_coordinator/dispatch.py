@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from umox_coordinator.choices import generate_choices
 from umox_coordinator.commitment import Commitment
 from umox_coordinator.mesh import Mesh
+from umox_coordinator.refusals import TooLong
 from umox_coordinator.routing.facts import Facts
 from umox_coordinator.routing.rules import Route
 from umox_lanes.events import Event, Failed, Fault, Fragment
@@ -42,6 +43,8 @@ class Dispatch:
         """Returns once the commitment has an outcome. Cancelling it cancels the lane's work."""
         while not self.commitment.outcome:
             await self._attempt(self.commitment.lane, relay)
+        if isinstance(refusal := self.commitment.outcome, TooLong):
+            self.commitment.outcome = refusal.unless_hopeless(self._request)
 
     async def _attempt(self, role: Role, relay: Relay) -> None:
         self.first_token_at = None

@@ -40,7 +40,7 @@ class Journal:
                 record.queue_ms = _ms(commitment.started.queued_seconds)
             if dispatch.first_token_at:
                 record.first_token_ms = _ms(dispatch.first_token_at - arrived)
-            if isinstance(finished := commitment.outcome, Finished):
+            if isinstance(finished := commitment.outcome, Finished) and not refusal:
                 record.outcome = finished.ending
                 record.prompt_tokens = finished.usage.prompt_tokens
                 record.cached_tokens = finished.usage.cached_tokens

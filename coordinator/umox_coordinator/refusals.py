@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from umox_lanes.estimate import estimate_tokens
 from umox_lanes.events import Failed, Fault
 from umox_lanes.lane import Role
+from umox_lanes.request import Request
 
 RETRY_SECONDS = 2
 # A workstation comes back more slowly than a queue drains.
 RETRY_DEEP_SECONDS = 10
+# The rest of a context would not hold even a summary and a turn.
+HOPELESS_SHARE = 0.85
 
 
 @dataclass(eq=False)
@@ -28,14 +34,31 @@ def unsupported(field: str, problem: str) -> Refusal:
     return Refusal(400, "unsupported", f"`{field}` {problem}.", field)
 
 
-def too_long(tokens: int, limit: int) -> Refusal:
-    # Agents compact their history only on wording that they recognise. This suits all of them.
-    tokens = max(tokens, limit + 1)
-    message = (
-        f"prompt is too long: {tokens} tokens > {limit} maximum. This model's maximum context "
-        f"length is {limit} tokens; the input exceeds the context window (context_length_exceeded)."
-    )
-    return Refusal(400, "context_length_exceeded", message, "messages")
+class TooLong(Refusal):
+    def __init__(self, tokens: int, limit: int) -> None:
+        self.tokens, self.limit = max(tokens, limit + 1), limit
+        # Agents compact their history only on wording that they recognise. This suits all tried.
+        message = (
+            f"prompt is too long: {self.tokens} tokens > {limit} maximum. This model's maximum "
+            f"context length is {limit} tokens; the input exceeds the context window "
+            "(context_length_exceeded)."
+        )
+        super().__init__(400, "context_length_exceeded", message, "messages")
+
+    def unless_hopeless(self, request: Request) -> Refusal:
+        """An agent whose own preamble fills the lane would compact and retry for ever."""
+        if not request.tools:
+            return self
+        system = tuple(message for message in request.messages if message.role == "system")
+        preamble = estimate_tokens(replace(request, messages=system).prompt_texts())
+        fixed = self.tokens * preamble // estimate_tokens(request.prompt_texts())
+        if fixed < HOPELESS_SHARE * self.limit:
+            return self
+        message = (
+            f"The system prompt and tools alone take about {fixed} tokens, and the lane holds "
+            f"{self.limit}, so dropping history cannot help. Raise the lane's `context`."
+        )
+        return Refusal(400, "lane_too_small", message, "tools")
 
 
 def broke_off(lane: Role) -> Refusal:
@@ -46,7 +69,7 @@ def broke_off(lane: Role) -> Refusal:
 def for_failure(lane: Role, failed: Failed, started: bool) -> Refusal:
     match failed.fault:
         case Fault.TOO_LONG:
-            return too_long(failed.tokens, failed.limit)
+            return TooLong(failed.tokens, failed.limit)
         case Fault.UNSUPPORTED:
             return unsupported(failed.subject or "request", f"is not supported by the {lane} lane")
         case Fault.REFUSED:
@@ -73,5 +96,5 @@ def after_fallback(routed: Role, first: Failed, primary: Failed, started: bool) 
             )
             return Refusal(503, "deep_unavailable", message, retry_after=RETRY_DEEP_SECONDS)
         if first.fault is Fault.TOO_LONG and first.limit > primary.limit:
-            return too_long(first.tokens or primary.tokens, first.limit)
+            return TooLong(first.tokens or primary.tokens, first.limit)
     return for_failure(Role.PRIMARY, primary, started)

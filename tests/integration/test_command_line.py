@@ -2,12 +2,14 @@
 
 import json
 import socket
+import tomllib
 
 import pytest
 
 from tests.support import ggufs
 from tests.support.processes import get_json, llama_lane
 from umox import hosting
+from umox.clients import CLIENTS
 from umox.config import load_config
 from umox_lanes.lane import Role
 from umox_node import platform
@@ -108,3 +110,19 @@ def test_explain_names_the_lane_the_reason_and_the_marker(home):
 
 def test_status_says_what_to_do_when_nothing_runs(home):
     assert "Start `umox serve`" in home.run("status", check=False).stderr
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_connect_fills_in_the_real_settings_with_no_server_running_and_writes_nothing(home, client):
+    server = {"server": {"port": home.port, "api_key": 'se"cret'}}
+    before = home.configure(server, primary=llama_lane(context=65536)).everything_written()
+    done = home.run("connect", client, "--docker")
+    assert f"http://host.docker.internal:{home.port}" in done.stdout
+    assert "cret" in done.stdout
+    assert "umox-utility" in done.stdout or client == "codex"  # it has no small model
+    assert "--network host" in done.stderr
+    assert "Warning" not in done.stderr
+    assert home.everything_written() == before
+    parse = {"codex": tomllib.loads, "opencode": json.loads, "claude-code": json.loads}
+    if client in parse:
+        assert "65536" in str(parse[client](done.stdout))

@@ -1,7 +1,10 @@
 """Scripted engines: a lane in this process, and a server in another."""
 
 import asyncio
+import json
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 from tests.support.processes import free_port, get_json, start_server
@@ -58,6 +61,11 @@ class ScriptedServer:
             "url": url,
             "supports": supports,
         } | settings
+
+    def plan(self, *answers):
+        with closing(HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request("PUT", "/plan", json.dumps(answers))
+            assert connection.getresponse().status == 200
 
     def seen(self):
         return get_json(f"http://127.0.0.1:{self.port}/seen")

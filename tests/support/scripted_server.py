@@ -1,7 +1,8 @@
 """A Chat Completions server that misbehaves on request: `scripted_server.py PORT MODEL [CONTEXT]`.
 
 A request's `script` field, which UMoX forwards as it does any unknown field, maps a model's name
-to its steps. Like real servers, this one echoes prompts into its output and its errors.
+to its steps. For clients that can send no such field, `PUT /plan` queues steps for the next
+requests that offer tools. Like real servers, this one echoes prompts into its output and errors.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ from aiohttp import web
 
 PORT, MODEL, *CONTEXT = sys.argv[1:]
 seen = {"bodies": [], "running": 0}
+plan = []
 
 
 def chunk(delta, reason=None):
@@ -24,7 +26,11 @@ async def chat(request):
     seen["bodies"].append(body)
     prompt = json.dumps(body["messages"])
     print(prompt, file=sys.stderr, flush=True)
+    size = len(json.dumps([body["messages"], body.get("tools")])) // 4
+    if CONTEXT and size > int(CONTEXT[0]):
+        return web.Response(status=400, text=f"Over the context length: you requested {size}")
     steps = body.get("script", {}).get(MODEL, [["say", f"{MODEL} here"], ["finish", "stop"]])
+    steps = plan.pop(0) if plan and body.get("tools") else steps
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
 
     async def send(data):
@@ -37,8 +43,12 @@ async def chat(request):
             match step, arguments:
                 case "say", [text]:
                     await send(chunk({"content": text}))
-                case "delta", [delta]:
-                    await send(chunk(delta))
+                case "call", [name, given]:
+                    function = {"name": name, "arguments": json.dumps(given)}
+                    call = {"id": f"call_{len(seen['bodies'])}", "index": 0, "function": function}
+                    await send(chunk({"tool_calls": [call]}))
+                case "chunk", [data]:
+                    await send(data)
                 case "finish", [reason]:
                     await send(chunk({}, reason))
                     await send(
@@ -71,6 +81,11 @@ async def models(_):
     return web.json_response({"data": [{"id": MODEL, **reported}]})
 
 
+async def replan(request):
+    plan[:] = await request.json()
+    return web.json_response({})
+
+
 async def history(_):
     return web.json_response(seen)
 
@@ -81,6 +96,7 @@ app.add_routes(
         web.post("/v1/chat/completions", chat),
         web.get("/v1/models", models),
         web.get("/seen", history),
+        web.put("/plan", replan),
     ]
 )
 web.run_app(app, host="127.0.0.1", port=int(PORT), handler_cancellation=True, shutdown_timeout=0.1)

@@ -364,3 +364,66 @@ async def test_each_request_logs_one_line_and_unsafe_shows_everywhere(caplog):
         }.items()
     )
     assert 0 <= line["first_token_ms"] <= line["total_ms"]
+
+
+async def test_a_listed_origin_gets_cors_even_on_a_refusal_and_others_get_403():
+    origin = {"origin": "http://localhost:5173"}
+    asking = origin | {"access-control-request-headers": "authorization"}
+    async with endpoint(primary(), api_key="k", origins=["http://localhost:5173/"]) as umox:
+        preflight = await umox.http.options("/v1/chat/completions", headers=asking)
+        replies = [
+            preflight,
+            await umox.post(headers=origin | {"x-api-key": "k"}),
+            await umox.post(headers=origin),
+        ]
+        foreign = await umox.http.options("/v1/models", headers={"origin": "http://localhost:5174"})
+    assert [reply.status for reply in (*replies, foreign)] == [204, 200, 401, 403]
+    assert {reply.headers["access-control-allow-origin"] for reply in replies} == {origin["origin"]}
+    assert preflight.headers["access-control-allow-headers"] == "authorization"
+    assert "access-control-allow-origin" not in foreign.headers
+
+
+@pytest.mark.parametrize(
+    ("path", "field"),
+    [
+        ("responses", "input"),
+        ("completions", "prompt"),
+        ("messages", None),
+        ("messages/count_tokens", None),
+    ],
+)
+async def test_routing_and_fallback_hold_in_every_dialect(path, field):
+    async def route(text):
+        body = {field: text} if field else {"messages": [{"role": "user", "content": text}]}
+        reply = await umox.http.post(f"/v1/{path}", json={"model": "umox-deep", **body})
+        return reply.status, reply.headers["x-umox-reason"], reply.headers.get("x-umox-fallback")
+
+    async with endpoint(primary(), peers=[deep := node([Failed(Fault.FULL)])]) as umox:
+        assert await route("the dosage") == (200, "high_risk", None)
+        assert await route("AKIA" + "IOSFODNN7EXAMPLE") == (200, "private", None)
+        assert deep.lane.requests == []
+        assert await route("Hello") == (200, "deep_requested", "deep; cause=full")
+
+
+async def test_if_one_of_several_choices_fails_all_of_them_fall_back():
+    class SecondFails(ScriptedLane):
+        def generate(self, request):
+            failing = request.sampling.seed == 8
+            return ScriptedLane(Role.DEEP, [[Failed(Fault.FAILED)]] if failing else None).generate(
+                request
+            )
+
+    async with endpoint(primary(), peers=[Peer("box", SecondFails(Role.DEEP), False)]) as umox:
+        answer = await (await umox.post(model="umox-deep", n=2, seed=7)).json()
+    assert [choice["message"]["content"] for choice in answer["choices"]] == [
+        "primary-model here"
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    ("long_role", "code"), [("user", "context_length_exceeded"), ("system", "lane_too_small")]
+)
+async def test_an_agent_is_told_to_compact_only_if_that_can_help(long_role, code):
+    messages = [{"role": long_role, "content": "word " * 9000}, {"role": "user", "content": "Go"}]
+    async with endpoint(primary([OVER_PRIMARY])) as umox:
+        assert (await error_of(await umox.post(messages=messages, tools=TOOLS)))["code"] == code

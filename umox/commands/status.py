@@ -15,8 +15,12 @@ REQUESTS_SHOWN = 10
 TIMEOUT_SECONDS = 5
 
 
+class NotRunning(UserError):
+    pass
+
+
 def status(arguments: Namespace) -> None:
-    state = _fetch(load_config(arguments.config).settings.server)
+    state = fetch_status(load_config(arguments.config).settings.server)
     if arguments.json:
         return print(msgspec.json.format(msgspec.json.encode(state).decode()))
     if state.unsafe_overrides:
@@ -32,7 +36,7 @@ def status(arguments: Namespace) -> None:
     return None
 
 
-def _fetch(server: Server) -> Status:
+def fetch_status(server: Server) -> Status:
     connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=TIMEOUT_SECONDS)
     try:
         with closing(connection):
@@ -44,4 +48,4 @@ def _fetch(server: Server) -> Status:
             return msgspec.json.decode(reply.read(), type=Status)
     except (OSError, ValueError, http.client.HTTPException):
         fix = "Start `umox serve`, or pass the --config that it uses."
-        raise UserError(f"UMoX is not answering on port {server.port}. {fix}") from None
+        raise NotRunning(f"UMoX is not answering on port {server.port}. {fix}") from None

@@ -96,6 +96,8 @@ def _part(block: ContentBlock, field: str) -> str | Image:
             return image_from_url(f"data:{media_type};base64,{data}", "", f"{field}.source")
         case ContentBlock(type="document", source=Source("text", _, data)):
             return "\n".join(filter(None, (block.title, data)))
+        case ContentBlock(type="tool_reference", tool_name=str(name)):
+            return f"The tool {name} can be called."  # as all can: UMoX defers none
         case ContentBlock(type="text"):
             raise malformed(f"{field}.text", "is required")
         case ContentBlock(type="image" | "document"):

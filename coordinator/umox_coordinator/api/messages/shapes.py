@@ -25,6 +25,7 @@ class ContentBlock(Struct):
     id: str | None = None
     name: str | None = None
     input: Json | None = None
+    tool_name: str | None = None
     tool_use_id: str | None = None
     content: "str | list[ContentBlock] | Json | None" = None
     is_error: bool | None = None

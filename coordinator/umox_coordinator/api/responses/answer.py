@@ -154,7 +154,7 @@ class ResponsesWriter:
     def _id(self, block: Block) -> str:
         return f"{_ID_PREFIXES[type(block.first)]}_{self._serial}{block.index}"
 
-    def _event(self, name: str, **fields: object) -> bytes:
+    def _event(self, name: str, /, **fields: object) -> bytes:
         kind = f"response.{name}"
         return sse({"type": kind, "sequence_number": next(self._numbers), **fields}, kind)
 
