@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from tests.support import ggufs
 from tests.support.in_process import chat, events_of, llama_engine, until
 from umox_lanes.events import Failed, Fault, whole
-from umox_lanes.llama import engine as engine_module
 from umox_lanes.llama import loop
-from umox_lanes.llama.sampling import Sampler
 from umox_lanes.request import Image, Message, Priority, Request, Sampling
+from umox_lanes.text import drafter
+from umox_lanes.text.sampling import Sampler
 
 # Rounding differs with a batch's shape. The first test shows that a wrong state is far past this.
 TOLERANCE = 0.01
@@ -93,7 +93,7 @@ def trial(request, monkeypatch):
             rows.append(logits.copy())
             return 97 + (self.seed + 7 * len(rows)) % 26
 
-    monkeypatch.setattr(engine_module, "Sampler", Dictated)
+    monkeypatch.setattr(drafter, "Sampler", Dictated)
     return trial
 
 

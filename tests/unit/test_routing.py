@@ -12,7 +12,7 @@ from umox_coordinator.routing.rules import explain, route
 from umox_coordinator.routing.signals import read_signals
 from umox_lanes.estimate import estimate_tokens
 from umox_lanes.llama.model import Model
-from umox_lanes.llama.vocabulary import Vocabulary
+from umox_lanes.llama.vocabulary import LlamaVocabulary
 from umox_lanes.settings import LlamaSettings
 
 SETTINGS = RoutingSettings(
@@ -149,7 +149,7 @@ def test_a_marker_is_found_across_windows_and_a_cut_word_is_not_one(offset):
     ],
 )
 def test_the_estimate_is_never_under_a_real_tokenizers_count(text, real_model):
-    vocabulary = Vocabulary(Model(str(real_model), LlamaSettings(model="starter")))
+    vocabulary = LlamaVocabulary(Model(str(real_model), LlamaSettings(model="starter")))
     assert estimate_tokens([text * 40]) >= len(vocabulary.encode(text * 40))
 
 

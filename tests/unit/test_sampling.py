@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from umox_lanes.llama.sampling import Defaults, Sampler, top_k
 from umox_lanes.request import Sampling
+from umox_lanes.text.sampling import Defaults, Sampler, top_k
 
 
 @given(

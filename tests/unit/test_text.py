@@ -13,11 +13,11 @@ from tests.support import ggufs, upstream
 from tests.support.in_process import chat
 from tests.support.scripted import FINISHED
 from umox_lanes.events import LaneError, whole
-from umox_lanes.llama.constraints import Constraints
 from umox_lanes.llama.model import Model
-from umox_lanes.llama.vocabulary import Vocabulary
+from umox_lanes.llama.vocabulary import LlamaVocabulary
 from umox_lanes.request import Format, Message, Request, Tool, ToolCall, ToolChoice
 from umox_lanes.settings import LlamaSettings
+from umox_lanes.text.constraints import Constraints
 from umox_lanes.text.families import FAMILIES, HERMES, LLAMA_3, QWEN_XML, Layout
 from umox_lanes.text.grammar import grammar_for
 from umox_lanes.text.reader import Reader
@@ -54,7 +54,7 @@ END = ggufs.CONTROL.index("<|im_end|>") + 257
 def constraints(tmp_path_factory):
     """Over a vocabulary in which each byte is the token of that number."""
     path = str(ggufs.write_random(tmp_path_factory.mktemp("models") / "m.gguf", ggufs.Shape()))
-    vocabulary = Vocabulary(Model(path, LlamaSettings(model=path)))
+    vocabulary = LlamaVocabulary(Model(path, LlamaSettings(model=path)))
     return Constraints(vocabulary, vocabulary.spellings(set()))
 
 

@@ -9,7 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
-from umox_lanes.llama.vocabulary import Tokens
+from umox_lanes.text.prompt import shared_length
+from umox_lanes.text.vocabulary import Tokens
 
 # An entry gives way from its end, so that the need for one cell doesn't cost a whole conversation.
 EVICTION_STEP_TOKENS = 256
@@ -30,15 +31,6 @@ class Sequence:
     @property
     def held(self) -> Tokens:
         return self.tokens[: self.computed]
-
-
-def shared_length(first: Tokens, second: Tokens) -> int:
-    length = min(len(first), len(second))
-    if not length:
-        return 0
-    differs = first[:length] != second[:length]
-    at = int(differs.argmax())
-    return at if differs[at] else length
 
 
 class PrefixCache:

@@ -10,11 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from umox_lanes.llama.model import Model, native_log
-from umox_lanes.llama.vocabulary import Tokens
 from umox_lanes.settings import LlamaSettings
-
-# The GPU hands over only this many best logits a token, in place of the whole vocabulary's.
-SHORTLIST = 64
+from umox_lanes.text.sampling import SHORTLIST
+from umox_lanes.text.vocabulary import Tokens
 
 _CACHE_TYPES = {"f16": 1, "q4_0": 2, "q8_0": 8, "bf16": 30}  # enum ggml_type
 _FLASH_ATTENTION = {

@@ -4,29 +4,21 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jinja2
-
 from umox_lanes.engine import Engine
-from umox_lanes.errors import UserError
-from umox_lanes.events import Ending, Failed, Fault, Finished, LaneError, Usage, join
+from umox_lanes.events import Failed, Finished, join
 from umox_lanes.lane import Answer, Device, Feature, LaneInfo, Role, State
 from umox_lanes.llama.cache import PrefixCache
-from umox_lanes.llama.constraints import Constraints
 from umox_lanes.llama.context import Context
 from umox_lanes.llama.job import Job
 from umox_lanes.llama.loop import DecodeLoop, Delivery
 from umox_lanes.llama.model import Model
-from umox_lanes.llama.prompt import Prompt, raw, tokenize
-from umox_lanes.llama.sampling import Defaults, Sampler
 from umox_lanes.llama.scheduler import Scheduler
 from umox_lanes.llama.vision import Vision
-from umox_lanes.llama.vocabulary import Vocabulary
-from umox_lanes.request import Mode, Request
+from umox_lanes.llama.vocabulary import LlamaVocabulary
+from umox_lanes.request import Request
 from umox_lanes.settings import LlamaSettings
-from umox_lanes.text.families import END_THINK, THINK, Layout
-from umox_lanes.text.grammar import grammar_for
-from umox_lanes.text.reader import Reader
-from umox_lanes.text.template import ChatTemplate
+from umox_lanes.text.drafter import Drafter
+from umox_lanes.text.sampling import Defaults
 
 # Room for an agent's prompt. Models trained for far more would take gigabytes unasked.
 DEFAULT_CONTEXT = 32768
@@ -46,16 +38,13 @@ class LlamaEngine(Engine):
     def __init__(self, role: Role, settings: LlamaSettings) -> None:
         """Load the model, which must be a local file by now. This blocks."""
         model = Model(settings.model, settings)
-        self._vocabulary = vocabulary = Vocabulary(model)
-        self._template = _template(model, vocabulary)
-        self._defaults = _defaults(model, vocabulary)
-        self._vision = Vision(settings.mmproj, model, settings.threads) if settings.mmproj else None
-        family = self._template.family
-        spellings = vocabulary.spellings({THINK, END_THINK, *(family.markers if family else ())})
-        self._constraints = Constraints(vocabulary, spellings)
-
+        vocabulary = LlamaVocabulary(model)
+        vision = Vision(settings.mmproj, model, settings.threads) if settings.mmproj else None
         size = settings.context or min(model.trained_context, DEFAULT_CONTEXT)
         size = min(size, settings.cache_tokens or size)
+        defaults, read_image = _defaults(model, vocabulary), vision.read if vision else None
+        self._drafter = Drafter(vocabulary, model.chat_template(), defaults, size, read_image)
+
         default = DEFAULT_RECURRENT_CACHE_ENTRIES if model.is_recurrent else DEFAULT_CACHE_ENTRIES
         entries = settings.cache_entries or default
         shortlisted = settings.slots if model.device is Device.GPU else 0
@@ -66,16 +55,13 @@ class LlamaEngine(Engine):
             context,
             cache,
             Scheduler(cache, settings.slots, shortlists=bool(shortlisted)),
-            self._vision,
-            spellings,
-            vocabulary.endings,
+            vision,
             # An interrupted batch leaves recurrent state half written.
             interruptible=model.device is Device.CPU and not model.is_recurrent,
         )
         self._preparing = ThreadPoolExecutor(PREPARING_THREADS, "prepare")
 
-        has = {Feature.TOOLS: family, Feature.JSON_SCHEMA: True, Feature.IMAGES: self._vision}
-        notes = [] if family else [_UNKNOWN_SYNTAX]
+        notes = [] if Feature.TOOLS in self._drafter.features else [_UNKNOWN_SYNTAX]
         if size > model.trained_context:
             notes.append(f"The model was trained for {model.trained_context} tokens of context.")
         info = LaneInfo(
@@ -85,7 +71,7 @@ class LlamaEngine(Engine):
             device=model.device,
             context=size,
             slots=settings.slots,
-            features=frozenset(feature for feature, present in has.items() if present),
+            features=self._drafter.features,
             note=" ".join(notes),
         )
         super().__init__(info, settings.queue)
@@ -108,10 +94,10 @@ class LlamaEngine(Engine):
 
     async def _answer(self, request: Request) -> Answer:
         if request.count_only:
-            count = await asyncio.wrap_future(self._preparing.submit(self._count, request))
-            yield [Finished(Ending.STOP, Usage(count))]
+            yield [await asyncio.wrap_future(self._preparing.submit(self._drafter.count, request))]
             return
-        job = await asyncio.wrap_future(self._preparing.submit(self._prepare, request))
+        draft = await asyncio.wrap_future(self._preparing.submit(self._drafter.begin, request))
+        job = Job(draft, request.priority)
         self._loop.submit(job)
         try:
             while True:
@@ -124,53 +110,8 @@ class LlamaEngine(Engine):
         finally:
             job.cancelled = True
 
-    def _prompt(self, request: Request) -> tuple[Prompt, Layout]:
-        is_raw = request.mode is Mode.RAW
-        rendered = raw(request, self._vocabulary) if is_raw else self._template.render(request)
-        return tokenize(
-            rendered, self._vocabulary, self._vision, self._info.context
-        ), rendered.layout
 
-    def _count(self, request: Request) -> int:
-        try:
-            return self._prompt(request)[0].size
-        except LaneError as error:
-            if error.event.fault is not Fault.TOO_LONG:
-                raise
-            return error.event.tokens
-
-    def _prepare(self, request: Request) -> Job:
-        if name := request.foreign_constraint:
-            raise LaneError(Fault.UNSUPPORTED, name)
-        if any(not 0 <= token < self._vocabulary.size for token in request.sampling.logit_bias):
-            raise LaneError(Fault.REFUSED, "logit_bias")
-        prompt, layout = self._prompt(request)
-        grammar = grammar_for(request, layout)
-        subject = "tools" if layout.tools else "response_format"
-        matcher = self._constraints.matcher(grammar, subject) if grammar else None
-        room = self._info.context - prompt.size
-        return Job(
-            prompt,
-            min(room, request.max_tokens or room),
-            request.priority,
-            Sampler(request.sampling, self._defaults, matcher, request.logprobs),
-            # A stop string must not cut JSON that was promised to conform.
-            Reader(layout, () if request.format else request.stop),
-        )
-
-
-def _template(model: Model, vocabulary: Vocabulary) -> ChatTemplate:
-    source = model.chat_template()
-    if source is None:
-        raise UserError("This model has no chat template. Choose an instruct or chat model.")
-    bos, eos = vocabulary.text_of(vocabulary.bos), vocabulary.text_of(vocabulary.eos)
-    try:
-        return ChatTemplate(source, bos, eos, vocabulary.controls)
-    except jinja2.TemplateSyntaxError as error:
-        raise UserError(f"This model's chat template is broken ({error.message}).") from None
-
-
-def _defaults(model: Model, vocabulary: Vocabulary) -> Defaults:
+def _defaults(model: Model, vocabulary: LlamaVocabulary) -> Defaults:
     usual = Defaults()
     return Defaults(
         temperature=model.number("general.sampling.temp", usual.temperature),

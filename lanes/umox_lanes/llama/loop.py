@@ -5,11 +5,10 @@ import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from umox_lanes.events import Event, Failed, Fault, Fragment, LaneError, Logprob
+from umox_lanes.events import Event, Failed, Fault, Fragment, LaneError
 from umox_lanes.llama.cache import PrefixCache
 from umox_lanes.llama.context import Context, Outcome
 from umox_lanes.llama.job import Job
-from umox_lanes.llama.sampling import log_probabilities, top_k
 from umox_lanes.llama.scheduler import Scheduler, Work
 from umox_lanes.llama.vision import Vision
 from umox_lanes.request import Priority
@@ -33,16 +32,12 @@ class DecodeLoop:
         cache: PrefixCache,
         scheduler: Scheduler,
         vision: Vision | None,
-        spellings: list[bytes],
-        endings: frozenset[int],
         interruptible: bool,
     ) -> None:
         self._context = context
         self._cache = cache
         self._scheduler = scheduler
         self._vision = vision
-        self._spellings = spellings
-        self._endings = endings
         self._interruptible = interruptible
         self._inbox: SimpleQueue[Job | None] = SimpleQueue()
         self._urgent_arrival = False
@@ -70,7 +65,7 @@ class DecodeLoop:
 
     def _take_arrivals(self) -> bool:
         for job in self._scheduler.jobs:
-            if job.cancelled or job.done:
+            if job.cancelled or job.draft.done:
                 self._scheduler.remove(job)
         self._urgent_arrival = False
         while not (self._inbox.empty() and self._scheduler.jobs):
@@ -130,45 +125,35 @@ class DecodeLoop:
         self._cache.roll_back(sequence)
         if status == Outcome.NO_ROOM.value:
             return self._make_room(job)
-        job.end(Failed(Fault.FAILED, "images"))
+        job.draft.end(Failed(Fault.FAILED, "images"))
         return True
 
     def _make_room(self, job: Job) -> bool:
         if not self._scheduler.make_room():
-            job.end(Failed(Fault.FAILED))
-        return job.done
+            job.draft.end(Failed(Fault.FAILED))
+        return job.draft.done
 
     def _advance(self, work: Work, cells: int) -> None:
         self._scheduler.advance(work)
-        if not work.job.generated:
-            work.job.prefilled += cells
+        if not work.job.draft.generated:
+            work.job.draft.prefilled += cells
 
     def _sample(self, work: Work, row: int) -> bool:
-        job = work.job
+        job, draft = work.job, work.job.draft
         try:
-            token, logprob = self._pick(work, row)
-            job.accept(token, self._spellings[token], token in self._endings, logprob)
+            if work.sequence.id < self._context.shortlisted:
+                job.append(draft.extend_from(*self._context.shortlist(row)))
+            else:
+                job.append(draft.extend(self._context.logits(row)))
         except LaneError as error:
-            job.end(error.event)
+            draft.end(error.event)
         except Exception:  # one request's trouble must not end the others
             log.exception("engine_error")
-            job.end(Failed(Fault.FAILED))
-        if not job.has_spoken and job.events and isinstance(job.events[-1], Fragment):
+            draft.end(Failed(Fault.FAILED))
+        if not job.has_spoken and draft.events and isinstance(draft.events[-1], Fragment):
             job.has_spoken = True
             return True
-        return job.done
-
-    def _pick(self, work: Work, row: int) -> tuple[int, Logprob | None]:
-        sampler = work.job.sampler
-        if work.sequence.id < self._context.shortlisted:
-            return sampler.pick_from(*self._context.shortlist(row)), None
-        logits = self._context.logits(row)
-        if sampler.logprobs is None:
-            return sampler.pick(logits), None
-        odds, token = log_probabilities(logits), sampler.pick(logits)
-        best = top_k(odds, sampler.logprobs) if sampler.logprobs else ()
-        top = tuple(Logprob(self._spellings[other], float(odds[other])) for other in best)
-        return token, Logprob(self._spellings[token], float(odds[token]), top)
+        return draft.done
 
     def _interruption(self, batch: list[Work]) -> Callable[[], bool] | None:
         """Abandon a long chunk that nobody wants any more, or that holds up an urgent request."""
@@ -191,11 +176,11 @@ class DecodeLoop:
     def _delivery_is_due(self, batch: list[Work]) -> bool:
         """Whether what is waiting would be late by the end of this batch."""
         waited = time.perf_counter() - self._delivered_at
-        prefills = any(not work.job.generated or work.size > 1 for work in batch)
+        prefills = any(not work.job.draft.generated or work.size > 1 for work in batch)
         return prefills or waited > DELIVERY_SECONDS
 
     def _deliver(self, deliver: Callable[[list[Delivery]], None]) -> None:
-        news = [(job, job.take_events()) for job in self._undelivered if job.events]
+        news = [(job, job.draft.take_events()) for job in self._undelivered if job.draft.events]
         self._undelivered.clear()
         self._delivered_at = time.perf_counter()
         if news:

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from umox_lanes.events import Started
 from umox_lanes.line import Line
-from umox_lanes.llama.cache import PrefixCache, Sequence, shared_length
+from umox_lanes.llama.cache import PrefixCache, Sequence
 from umox_lanes.llama.job import Job
+from umox_lanes.text.prompt import shared_length
 
 # Fewer tokens than this are cheaper to compute twice than to spend a batch on sharing.
 WORTH_SHARING_TOKENS = 24
@@ -53,10 +54,10 @@ class Scheduler:
                 continue
             if len(seated := [other for other in order if other.sequence]) == self._slots:
                 self._pause(seated[-1])
-            shortlist = self._shortlists and job.sampler.can_use_shortlist
+            shortlist = self._shortlists and job.draft.sampler.can_use_shortlist
             job.sequence = self._cache.open(job.tokens, shortlist)
             if job.queued_at is not None:
-                job.events.append(Started(now - job.queued_at))
+                job.draft.events.append(Started(now - job.queued_at))
                 job.queued_at = None
         return chosen
 

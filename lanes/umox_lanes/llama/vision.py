@@ -15,26 +15,14 @@ from llama_cpp import mtmd_cpp as mtmd
 from umox_lanes.events import Fault, LaneError
 from umox_lanes.lane import Device
 from umox_lanes.llama.model import Model, native_log
-from umox_lanes.llama.vocabulary import Tokens
 from umox_lanes.request import Image
+from umox_lanes.text.prompt import Picture
+from umox_lanes.text.vocabulary import Tokens
 
 # A 48-megapixel photo fits. Decoded, that is 150 MB.
 MAX_PIXELS = 50_000_000
 # OpenAI's four. Pillow would hand some other formats to outside programs.
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
-
-
-class Picture:
-    """One prepared image, or one tile of it."""
-
-    def __init__(self, chunk: int, fingerprint: bytes) -> None:
-        self.chunk = mtmd.mtmd_input_chunk_copy(chunk)
-        weakref.finalize(self, mtmd.mtmd_input_chunk_free, self.chunk)
-        self.cells: int = mtmd.mtmd_input_chunk_get_n_tokens(chunk)
-        self.positions: int = mtmd.mtmd_input_chunk_get_n_pos(chunk)
-        # Stand-in tokens let the prefix cache compare pictures as it compares text.
-        stand_in = int.from_bytes(hashlib.sha256(fingerprint).digest()[:8]) >> 1
-        self.tokens: Tokens = np.full(self.positions, -1 - stand_in)
 
 
 class Vision:
@@ -72,7 +60,7 @@ class Vision:
                     tokens = mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.byref(count))
                     yield np.array(tokens[: count.value], np.int64)
                 else:
-                    yield Picture(chunk, digest + b"%d" % index)
+                    yield _picture(chunk, digest + b"%d" % index)
         finally:
             mtmd.mtmd_input_chunks_free(chunks)
             mtmd.mtmd_bitmap_free(bitmap)
@@ -97,6 +85,16 @@ class Vision:
                 None,
             )
         )
+
+
+def _picture(chunk: int, fingerprint: bytes) -> Picture:
+    # Stand-in tokens let the prefix cache compare pictures as it compares text.
+    stand_in = -1 - (int.from_bytes(hashlib.sha256(fingerprint).digest()[:8]) >> 1)
+    tokens = np.full(mtmd.mtmd_input_chunk_get_n_pos(chunk), stand_in)
+    cells, kept = mtmd.mtmd_input_chunk_get_n_tokens(chunk), mtmd.mtmd_input_chunk_copy(chunk)
+    picture = Picture(tokens, cells, kept)
+    weakref.finalize(picture, mtmd.mtmd_input_chunk_free, kept)
+    return picture
 
 
 def _decode(data: bytes) -> PIL.Image.Image:

@@ -1,1 +1,1 @@
-"""Text handling that native engines share: templates in, reasoning and tool calls out."""
+"""What native engines share: templates and tokens in; sampling, reasoning and tool calls out."""

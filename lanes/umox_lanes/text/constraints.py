@@ -5,7 +5,7 @@ from functools import lru_cache
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from umox_lanes.events import Fault, LaneError
-from umox_lanes.llama.vocabulary import Vocabulary
+from umox_lanes.text.vocabulary import Vocabulary
 
 # An agent sends the same tools with every turn, and compiling dozens takes tens of milliseconds.
 _REMEMBERED_GRAMMARS = 32

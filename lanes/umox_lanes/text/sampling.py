@@ -13,11 +13,13 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from umox_lanes.events import Fault, LaneError
-from umox_lanes.llama.context import SHORTLIST
 from umox_lanes.request import Sampling
 
 Logits = NDArray[np.float32]
 Ids = NDArray[np.integer[Any]]
+
+# A GPU hands over only this many best logits a token, in place of the whole vocabulary's.
+SHORTLIST = 64
 
 _GROUPS = 1024
 _REPEAT_WINDOW_TOKENS = 64  # llama.cpp's

@@ -1,20 +1,37 @@
 """A rendered conversation as the tokens that the engine computes."""
 
 from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from umox_lanes.events import Fault, LaneError
-from umox_lanes.llama.vision import Picture, Vision
-from umox_lanes.llama.vocabulary import Tokens, Vocabulary
-from umox_lanes.request import Request
+from umox_lanes.request import Image, Request
 from umox_lanes.text.families import Layout
 from umox_lanes.text.template import IMAGE, Rendered
+from umox_lanes.text.vocabulary import Tokens, Vocabulary
 
 # A text this far over the context is not tokenized to its end: 60 MB would take a minute.
 _HOPELESS_CHARACTERS_A_TOKEN = 16
 _SLICE_CHARACTERS = 2**15
+
+
+@dataclass(eq=False)
+class Picture:
+    """One prepared image, or one tile of it."""
+
+    tokens: Tokens
+    cells: int
+    chunk: object
+    """The engine's own form of it."""
+
+    @property
+    def positions(self) -> int:
+        return len(self.tokens)
+
+
+ReadImage = Callable[[Image], Iterator[Picture | Tokens]]
 
 
 @dataclass
@@ -33,7 +50,7 @@ class Prompt:
 
 
 def tokenize(
-    rendered: Rendered, vocabulary: Vocabulary, vision: Vision | None, context: int
+    rendered: Rendered, vocabulary: Vocabulary, read_image: ReadImage | None, context: int
 ) -> Prompt:
     """Raises `LaneError`, with the count, if no room would be left for an answer."""
     _refuse_hopeless(rendered.text, vocabulary, context)
@@ -58,7 +75,7 @@ def tokenize(
             add(np.array([piece]))
             continue
         for index, plain in enumerate(piece.split(IMAGE)):
-            for part in vision.read(next(images)) if index and vision else ():
+            for part in read_image(next(images)) if index and read_image else ():
                 if isinstance(part, Picture):
                     pictures[position] = part
                 add(part.tokens if isinstance(part, Picture) else part)
@@ -108,3 +125,12 @@ def _refuse_hopeless(text: str, vocabulary: Vocabulary, context: int) -> None:
         )
         if count > 2 * context:
             raise LaneError(Fault.TOO_LONG, "", count * len(text) // end, context)
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    length = min(len(first), len(second))
+    if not length:
+        return 0
+    differs = first[:length] != second[:length]
+    at = int(differs.argmax())
+    return at if differs[at] else length
