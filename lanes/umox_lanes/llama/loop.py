@@ -9,7 +9,7 @@ from umox_lanes.events import Event, Failed, Fault, Fragment, LaneError
 from umox_lanes.llama.cache import PrefixCache
 from umox_lanes.llama.context import Context, Outcome
 from umox_lanes.llama.job import Job
-from umox_lanes.llama.scheduler import Scheduler, Work
+from umox_lanes.llama.scheduler import TILE_TOKENS, Scheduler, Work
 from umox_lanes.llama.vision import Vision
 from umox_lanes.request import Priority
 
@@ -17,8 +17,6 @@ log = logging.getLogger(__name__)
 
 # How long a prefill chunk may hold up other answers.
 CHUNK_SECONDS = 0.15
-# Below this, prefill loses more than a quarter of its speed.
-SMALLEST_CHUNK_TOKENS = 64
 # Tokens that come faster than anyone can see travel together. The first and last never wait.
 DELIVERY_SECONDS = 0.015
 
@@ -83,7 +81,8 @@ class DecodeLoop:
             return most + 1
         # Where any batch is slow, as with experts in host memory, small chunks would save little.
         seconds = max(CHUNK_SECONDS, 4 * self._decode_seconds)
-        return min(most, max(SMALLEST_CHUNK_TOKENS, int(seconds * self._prefill_tokens_a_second)))
+        tiles = max(2, int(seconds * self._prefill_tokens_a_second) // TILE_TOKENS)
+        return min(most, tiles * TILE_TOKENS - answering)
 
     def _compute(self, batch: list[Work]) -> bool:
         """Returns whether there is news that must not wait."""
@@ -157,7 +156,7 @@ class DecodeLoop:
 
     def _interruption(self, batch: list[Work]) -> Callable[[], bool] | None:
         """Abandon a long chunk that nobody wants any more, or that holds up an urgent request."""
-        if not self._interruptible or sum(work.size for work in batch) < SMALLEST_CHUNK_TOKENS:
+        if not self._interruptible or sum(work.size for work in batch) < TILE_TOKENS:
             return None
         jobs = [work.job for work in batch]
         yields = not self._scheduler.is_urgent(jobs[0])
@@ -170,7 +169,7 @@ class DecodeLoop:
     def _measure(self, tokens: int, jobs: int, seconds: float) -> None:
         if tokens == jobs:
             self._decode_seconds = seconds
-        elif tokens >= SMALLEST_CHUNK_TOKENS:
+        elif tokens >= TILE_TOKENS:
             self._prefill_tokens_a_second = tokens / seconds
 
     def _delivery_is_due(self, batch: list[Work]) -> bool:

@@ -12,6 +12,9 @@ from umox_lanes.text.prompt import shared_length
 WORTH_SHARING_TOKENS = 24
 # A prefill this short goes ahead of longer ones: it delays them by a fraction of one batch.
 SHORT_PREFILL_TOKENS = 256
+# On a CPU, attention is computed in tiles of this many tokens. A smaller batch takes a path that
+# is several times slower a token, so no chunk should leave one behind.
+TILE_TOKENS = 64
 
 
 class Work(NamedTuple):
@@ -112,6 +115,8 @@ class Scheduler:
     def _next_stop(self, job: Job, budget: int) -> int:
         if picture := job.prompt.pictures.get(job.computed):
             return job.computed + picture.positions
+        if budget < job.pending and budget >= TILE_TOKENS:
+            budget = max(TILE_TOKENS, min(budget, job.pending - TILE_TOKENS))
         stops = [job.length, job.computed + budget, *job.prompt.pictures, *self._checkpoints(job)]
         return min(stop for stop in stops if stop > job.computed)
 
