@@ -58,7 +58,10 @@ def _parser() -> ArgumentParser:
     explain.add_argument("--task", help="as the x-umox-task header")
     explain.add_argument("--private", action="store_true", help="as the x-umox-private header")
     explain.add_argument("-H", "--header", action="append", default=[], metavar="'NAME: VALUE'")
-    for sub in (status, explain):
+    bench = command("bench", "bench", "measure what the utility lane gains on the running lanes")
+    bench.add_argument("--turns", type=int, default=20, help="chat turns in each phase")
+    bench.add_argument("--jobs", type=int, default=16, help="tagged jobs in each phase")
+    for sub in (status, explain, bench):
         sub.add_argument("--json", action="store_true", help="print JSON")
     return parser
 

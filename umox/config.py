@@ -45,6 +45,7 @@ class Lanes(Struct, frozen=True, forbid_unknown_fields=True):
     primary: LaneSettings | None = None
     utility: LaneSettings | None = None
     deep: LaneSettings | None = None
+    embedding: LaneSettings | None = None
 
 
 class Dev(Struct, frozen=True, forbid_unknown_fields=True):

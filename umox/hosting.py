@@ -7,15 +7,22 @@ import shutil
 import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from umox.config import Config
-from umox.models import check_model, fetch_model
+from umox.models import check_model, check_package, fetch_model, fetch_package
 from umox_lanes.errors import UserError
 from umox_lanes.lane import Lane, Role, State
-from umox_lanes.settings import LaneSettings, LlamaSettings, OpenAISettings
+from umox_lanes.settings import (
+    LaneSettings,
+    LlamaSettings,
+    NativeSettings,
+    OnnxSettings,
+    OpenAISettings,
+)
 from umox_node import platform
 from umox_node.logs import log_file, start_logging
 from umox_node.supervisor import LocalLane, local_lane
@@ -34,23 +41,26 @@ def check_lanes(config: Config, essential: Role, *others: Role) -> dict[Role, La
         fix = f"Add a [lanes.{essential}] table, or try UMoX out with `--profile starter`."
         raise config.mistake(f"lanes.{essential}", f"{missing}. {fix}")
     for role, lane in lanes.items():
-        if isinstance(lane, LlamaSettings):
-            mistake = _llama_mistake(lane, config)
-        else:
+        if role is Role.EMBEDDING and not isinstance(lane, OnnxSettings):
+            raise config.mistake("lanes.embedding.engine", 'embeddings need engine = "onnx".')
+        if isinstance(lane, OpenAISettings):
             mistake = _openai_mistake(lane, config)
+        else:
+            mistake = _native_mistake(lane, config)
         if mistake:
             raise config.mistake(f"lanes.{role}.{mistake[0]}", mistake[1])
     return lanes
 
 
-def _llama_mistake(lane: LlamaSettings, config: Config) -> tuple[str, str] | None:
+def _native_mistake(lane: NativeSettings, config: Config) -> tuple[str, str] | None:
+    check = check_model if isinstance(lane, LlamaSettings) else check_package
     for key in _MODEL_KEYS:
         try:
-            if name := getattr(lane, key):
-                check_model(name, config.path.parent)
+            if name := getattr(lane, key, None):
+                check(name, config.path.parent)
         except UserError as error:
             return key, str(error)
-    if lane.cache_tokens and lane.cache_tokens < (lane.context or 0):
+    if isinstance(lane, LlamaSettings) and 0 < (lane.cache_tokens or 0) < (lane.context or 0):
         return "cache_tokens", "must hold at least one whole `context`. Raise it, or remove it."
     return None
 
@@ -88,7 +98,7 @@ def _answers(host: str, port: int) -> bool:
 
 def fetch_lanes(config: Config, lanes: Mapping[Role, LaneSettings]) -> dict[Role, LaneSettings]:
     """The lanes with their models on disk, and with the cores split between them."""
-    native = {role: lane for role, lane in lanes.items() if isinstance(lane, LlamaSettings)}
+    native = {role: lane for role, lane in lanes.items() if isinstance(lane, NativeSettings)}
     spare = platform.usable_cores() - sum(lane.threads or 0 for lane in native.values())
     sharing = [role for role, lane in native.items() if not lane.threads]
     fetched = dict(lanes)
@@ -96,10 +106,11 @@ def fetch_lanes(config: Config, lanes: Mapping[Role, LaneSettings]) -> dict[Role
         if role in sharing:  # primary comes first, and so gets any odd core
             threads = len(range(sharing.index(role), spare, len(sharing)))
             lane = replace(lane, threads=max(1, threads))
+        fetch = fetch_model if isinstance(lane, LlamaSettings) else partial(fetch_package, role)
         for key in _MODEL_KEYS:
             try:
-                if name := getattr(lane, key):
-                    lane = replace(lane, **{key: str(fetch_model(name, config.path.parent))})
+                if name := getattr(lane, key, None):
+                    lane = replace(lane, **{key: str(fetch(name, config.path.parent))})
             except UserError as error:
                 raise config.mistake(f"lanes.{role}.{key}", str(error)) from None
         fetched[role] = lane
@@ -124,7 +135,7 @@ async def run_lanes(settings: Mapping[Role, LaneSettings]) -> AsyncIterator[dict
 async def settle(config: Config, lanes: Mapping[Role, Lane], essential: Role) -> None:
     """Wait until each lane has started or failed. Raises if the essential one can't start."""
     settings = config.lanes(essential)[essential]
-    is_ours = isinstance(settings, LlamaSettings) or bool(settings.command)
+    is_ours = isinstance(settings, NativeSettings) or bool(settings.command)
     started = False
     while True:
         loading = any(lane.describe().state is State.LOADING for lane in lanes.values())

@@ -1,6 +1,7 @@
-"""Turns a config's `model` into a GGUF file on this disk, downloading and importing if need be."""
+"""Turns a config's `model` into files on this disk, downloading and importing if need be."""
 
 import hashlib
+import posixpath
 import re
 import sys
 from collections.abc import Iterator
@@ -8,9 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from umox_lanes.errors import UserError
+from umox_lanes.lane import Role
+from umox_lanes.settings import EMBEDDING_GRAPHS
 
 HUB_PREFIX = "hf:"
 _HUB_NAME = re.compile(r"hf:([\w.-]+/[\w.-]+)(?:/(.+\.gguf))?")
+_HUB_FOLDER = re.compile(r"hf:([\w.-]+/[\w.-]+)((?:/\w[\w.-]*)*)")
 _SPLIT = re.compile(r"-00001-of-(\d{5})\.gguf$")
 _DESCRIPTIONS = ["config.json", "tokenizer*.json", "special_tokens_map.json", "chat_template.*"]
 _WEIGHTS = ["model*.safetensors"]
@@ -43,6 +47,42 @@ def fetch_model(name: str, folder: Path) -> Path:
     if file:
         return _download(repo, _with_other_parts(file))
     return _imported(_download_checkpoint(repo), repo.partition("/")[2])
+
+
+def check_package(name: str, folder: Path) -> None:
+    """As `check_model`, for the folder of an ONNX model."""
+    if name.startswith(HUB_PREFIX):
+        if not _HUB_FOLDER.fullmatch(name):
+            raise UserError("Write hf:OWNER/REPO, or hf:OWNER/REPO/FOLDER.")
+    elif not (path := _local(name, folder)).is_dir():
+        raise UserError(f"{str(path)!r} is not a folder. Give the model's folder, or hf:….")
+
+
+def fetch_package(role: Role, name: str, folder: Path) -> Path:
+    if not (found := _HUB_FOLDER.fullmatch(name)):
+        return _local(name, folder)
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    repo, inside = found[1], found[2].lstrip("/")
+    # Repositories hold many variants of a graph. An embedding lane needs the plain one.
+    plain = ["*.json", *(f"{graph}*" for graph in EMBEDDING_GRAPHS)]
+    patterns = [posixpath.join(inside, p) for p in (plain if role is Role.EMBEDDING else ["*"])]
+    # Written last, since the cache alone cannot tell a whole download from an interrupted one.
+    receipt = Path(HF_ASSETS_CACHE, "umox", _key([repo, patterns]))
+    if receipt.is_file() and (known := Path(receipt.read_text("utf-8"))).is_dir():
+        return known
+    from huggingface_hub import snapshot_download
+
+    with _downloading(repo):
+        path = Path(snapshot_download(repo, allow_patterns=patterns), inside)
+        receipt.parent.mkdir(parents=True, exist_ok=True)
+        receipt.with_suffix(".partial").write_text(str(path), "utf-8")
+        receipt.with_suffix(".partial").replace(receipt)
+    return path
+
+
+def _key(facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def _local(name: str, folder: Path) -> Path:
@@ -101,8 +141,7 @@ def _import_path(checkpoint: Path, name: str) -> Path:
 
     shards = [(shard.name, shard.stat()) for shard in sorted(checkpoint.glob(_WEIGHTS[0]))]
     facts = [str(checkpoint), *((name, s.st_size, s.st_mtime_ns) for name, s in shards)]
-    key = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
-    return Path(HF_ASSETS_CACHE, "umox", key, f"{name}.gguf")
+    return Path(HF_ASSETS_CACHE, "umox", _key(facts), f"{name}.gguf")
 
 
 def _imported(folder: Path, name: str) -> Path:

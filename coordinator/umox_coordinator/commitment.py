@@ -10,6 +10,9 @@ from umox_coordinator.refusals import Refusal
 from umox_lanes.events import Event, Failed, Fault, Finished, Started
 from umox_lanes.lane import Role
 
+# Not embedding: another model's vectors would not match those already stored.
+STOOD_IN_FOR = (Role.UTILITY, Role.DEEP)
+
 _CAUSES = {Fault.TOO_LONG: "unable", Fault.UNSUPPORTED: "unable"}
 
 
@@ -63,7 +66,7 @@ class Commitment:
             self.outcome = refusals.after_fallback(
                 self.routed, self._first_failure, failed, started
             )
-        elif self.lane is Role.PRIMARY or failed.fault is Fault.REFUSED:
+        elif self.lane not in STOOD_IN_FOR or failed.fault is Fault.REFUSED:
             self.outcome = refusals.for_failure(self.lane, failed, started)
         else:
             self._first_failure, self.lane, self.started = failed, Role.PRIMARY, None

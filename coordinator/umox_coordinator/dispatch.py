@@ -7,13 +7,13 @@ from contextlib import aclosing
 from msgspec.structs import replace
 
 from umox_coordinator.choices import generate_choices
-from umox_coordinator.commitment import Commitment
+from umox_coordinator.commitment import STOOD_IN_FOR, Commitment
 from umox_coordinator.mesh import Mesh
 from umox_coordinator.refusals import TooLong
 from umox_coordinator.routing.facts import Facts
 from umox_coordinator.routing.rules import Route
-from umox_lanes.events import Event, Failed, Fault, Fragment
-from umox_lanes.lane import Answer, Lane, Role, failing
+from umox_lanes.events import Event, Failed, Fault, Finished, Fragment
+from umox_lanes.lane import Lane, Role
 
 Relay = Callable[[list[Event]], Awaitable[None]]
 
@@ -48,23 +48,28 @@ class Dispatch:
 
     async def _attempt(self, role: Role, relay: Relay) -> None:
         self.first_token_at = None
-        async with aclosing(self._ask(role)) as answer:
+        lane = self._choose(role)
+        breaker = self._mesh.breaker(lane) if lane and role in STOOD_IN_FOR else None
+        if not lane or (breaker and not breaker.admits(time.monotonic())):
+            self.commitment.receive([Failed(Fault.FAILED if lane else Fault.ABSENT)])
+            return
+        async with aclosing(generate_choices(lane, self._request, self._n)) as answer:
             while self.commitment.lane is role and not self.commitment.outcome:
                 # A lane that just stops has failed, however much it has said.
                 events = await anext(answer, None) or [Failed(Fault.FAILED)]
                 if not self.first_token_at and any(isinstance(e, Fragment) for e in events):
                     self.first_token_at = time.monotonic()
+                if breaker and isinstance(last := events[-1], Finished | Failed):
+                    breaker.record(
+                        last.fault if isinstance(last, Failed) else None, time.monotonic()
+                    )
                 if released := self.commitment.receive(events):
                     await relay(released)
 
-    def _ask(self, role: Role) -> Answer:
+    def _choose(self, role: Role) -> Lane | None:
         if role is Role.DEEP:
             peer = self._mesh.choose_peer(self._request, self.signals)
             self.node, self._lane = (peer.name, peer.lane) if peer else (None, None)
         else:
             self._lane = self._mesh.local.get(role)
-        return (
-            generate_choices(self._lane, self._request, self._n)
-            if self._lane
-            else failing(Fault.ABSENT)
-        )
+        return self._lane

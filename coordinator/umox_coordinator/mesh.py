@@ -1,8 +1,11 @@
 """The lanes that this coordinator can reach."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
+from umox_coordinator.health import Breaker
+from umox_coordinator.refusals import Refusal
 from umox_coordinator.routing.signals import Signals
 from umox_coordinator.status import LaneStatus
 from umox_lanes.lane import Lane, Peer, Role, State
@@ -13,6 +16,10 @@ from umox_lanes.request import Request
 class Mesh:
     local: Mapping[Role, Lane]
     peers: Callable[[], list[Peer]]
+    _breakers: WeakKeyDictionary[Lane, Breaker] = field(default_factory=WeakKeyDictionary)
+
+    def breaker(self, lane: Lane) -> Breaker:
+        return self._breakers.setdefault(lane, Breaker())
 
     @property
     def healthy(self) -> bool:
@@ -23,6 +30,18 @@ class Mesh:
     def describe(self) -> list[LaneStatus]:
         local = [LaneStatus.of(lane.describe()) for lane in self.local.values()]
         return local + [LaneStatus.of(peer.lane.describe(), peer) for peer in self.peers()]
+
+    def check_embedding_model(self, name: str) -> None:
+        """Here no other name means `umox`: its caller would store vectors that don't match."""
+        lane = self.local.get(Role.EMBEDDING)
+        if not lane:
+            raise Refusal(
+                404, "model_not_found", "There is no [lanes.embedding] in the config.", "model"
+            )
+        own = lane.describe().model
+        if own and name not in ("umox", own, own.rpartition("/")[2]):
+            message = f"The embedding lane runs {own}. Name that model, or `umox`."
+            raise Refusal(404, "model_not_found", message, "model")
 
     def tools_granted(self, signals: Signals) -> bool:
         return signals.deep and any(peer.allow_tools for peer in self._asked_for(signals))

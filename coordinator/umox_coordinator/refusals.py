@@ -81,7 +81,7 @@ def for_failure(lane: Role, failed: Failed, started: bool) -> Refusal:
             return Refusal(429, "queue_full", message, retry_after=RETRY_SECONDS)
         case Fault.ABSENT | Fault.UNREACHABLE if not started:
             message = f"The {lane} lane is loading or down. See `umox status`."
-            return Refusal(503, "primary_unavailable", message, retry_after=RETRY_SECONDS)
+            return Refusal(503, f"{lane}_unavailable", message, retry_after=RETRY_SECONDS)
     return broke_off(lane)
 
 

@@ -1,5 +1,6 @@
 """What every engine does around its own work: check, bound the queue, and fail with a code."""
 
+import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -43,6 +44,10 @@ class Engine(ABC):
             yield [Failed(Fault.FAILED)]
         finally:
             self._held[request.priority] -= 1
+
+    async def run(self) -> None:
+        """Do the engine's own work, if it has any, until cancelled."""
+        await asyncio.Future()
 
     @abstractmethod
     def _answer(self, request: Request) -> Answer: ...

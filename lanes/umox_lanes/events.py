@@ -11,6 +11,7 @@ from umox_lanes.request import FOREIGN_CONSTRAINTS, ToolCall
 # All that a failure may name. The list is closed so that no failure can carry a prompt.
 SUBJECTS = frozenset(
     {
+        "dimensions",
         "images",
         "logit_bias",
         "logprobs",
@@ -79,6 +80,13 @@ class CallFragment(Struct, frozen=True):
     name: str = ""
 
 
+class Embeddings(Struct, frozen=True):
+    """The next few texts' vectors, as little-endian 32-bit floats."""
+
+    data: bytes
+    dimensions: int
+
+
 class Finished(Struct, frozen=True):
     ending: Ending
     usage: Usage
@@ -97,7 +105,7 @@ class Failed(Struct, frozen=True):
 
 
 Fragment = Text | Reasoning | CallFragment
-Event = Started | Fragment | Finished | Failed
+Event = Started | Fragment | Embeddings | Finished | Failed
 
 
 class LaneError(Exception):

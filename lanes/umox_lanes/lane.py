@@ -17,6 +17,7 @@ class Role(StrEnum):
     PRIMARY = "primary"
     UTILITY = "utility"
     DEEP = "deep"
+    EMBEDDING = "embedding"
 
 
 class Device(StrEnum):

@@ -14,6 +14,8 @@ Speaker = Literal["system", "user", "assistant", "tool"]
 FOREIGN_CONSTRAINTS = (
     "ebnf",
     "grammar",
+    "grammar_path",
+    "grammar_string",
     "guided_choice",
     "guided_grammar",
     "guided_json",
@@ -35,6 +37,8 @@ class Mode(StrEnum):
     """The last message is the assistant's, and the answer carries it on."""
     RAW = "raw"
     """The one message is the whole prompt, with no template around it."""
+    EMBED = "embed"
+    """Each message is a text, and the answer is their vectors."""
 
 
 class Image(Struct, frozen=True):

@@ -6,6 +6,9 @@ from msgspec import Meta, Struct
 
 from umox_lanes.lane import Feature
 
+# Where an embedding model's folder may have its graph.
+EMBEDDING_GRAPHS = ("onnx/model.onnx", "model.onnx")
+
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 NonEmpty = Annotated[str, Meta(min_length=1)]
 
@@ -34,6 +37,12 @@ class LlamaSettings(_Settings, frozen=True, tag="llama"):
     mmproj: NonEmpty | None = None
 
 
+class OnnxSettings(_Settings, frozen=True, tag="onnx"):
+    context: Annotated[int, Meta(ge=8, le=2**24)] | None = None
+    device: Literal["npu", "qnn-emulator", "cpu"] | None = None
+    threads: Count | None = None
+
+
 class OpenAISettings(_Settings, frozen=True, tag="openai"):
     url: str
     context: Count | None = None
@@ -43,4 +52,5 @@ class OpenAISettings(_Settings, frozen=True, tag="openai"):
     command: tuple[str, ...] = ()
 
 
-LaneSettings = LlamaSettings | OpenAISettings
+NativeSettings = LlamaSettings | OnnxSettings
+LaneSettings = NativeSettings | OpenAISettings

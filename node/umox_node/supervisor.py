@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from umox_lanes.events import Fault
 from umox_lanes.lane import Answer, Lane, LaneInfo, Role, State, failing
 from umox_lanes.request import Request
-from umox_lanes.settings import LaneSettings, LlamaSettings, OpenAISettings
+from umox_lanes.settings import LaneSettings, NativeSettings, OpenAISettings
 from umox_node.address import Address
 from umox_node.child import Child, start_child
 from umox_node.identity import new_identity
@@ -22,7 +22,7 @@ from umox_node.worker import Orders, Report
 
 log = logging.getLogger(__name__)
 
-FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 0.1, 8.0
+FIRST_BACKOFF_SECONDS, LONGEST_BACKOFF_SECONDS = 0.1, 6.4
 # A process that served this long was healthy, so its death starts the backoff afresh.
 HEALTHY_SECONDS = 30.0
 _READY_POLL_SECONDS = 0.01
@@ -34,7 +34,7 @@ class LocalLane(Lane, Protocol):
 
 
 def local_lane(role: Role, settings: LaneSettings) -> LocalLane:
-    if isinstance(settings, LlamaSettings):
+    if isinstance(settings, NativeSettings):
         return _NativeLane(role, settings)
     return _CommandLane(role, settings) if settings.command else _openai_lane(role, settings)
 
@@ -63,9 +63,10 @@ class _SupervisedLane(ABC):
             note = await self._run_once()
             if self._lane and time.monotonic() - started > HEALTHY_SECONDS:
                 backoff = FIRST_BACKOFF_SECONDS
+            if self._lane or note != self._last.note:  # a lasting cause is logged once
+                log.warning("lane_down", extra={"fields": {"lane": self._last.role, "cause": note}})
             self._last = replace(self.describe(), state=State.DOWN, load=0, note=note)
             self._lane = None
-            log.warning("lane_down", extra={"fields": {"lane": self._last.role, "cause": note}})
             await asyncio.sleep(backoff)
             backoff = min(2 * backoff, LONGEST_BACKOFF_SECONDS)
 
@@ -86,7 +87,7 @@ class _SupervisedLane(ABC):
 
 
 class _NativeLane(_SupervisedLane):
-    def __init__(self, role: Role, settings: LlamaSettings) -> None:
+    def __init__(self, role: Role, settings: NativeSettings) -> None:
         super().__init__(role)
         self._settings = settings
 

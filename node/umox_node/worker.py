@@ -7,13 +7,16 @@ lives. The worker answers on standard output with one `Report` line, then with i
 import logging
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import TextIO
 
 import msgspec
 
+from umox_lanes.engine import Engine
 from umox_lanes.errors import UserError
 from umox_lanes.lane import Role
-from umox_lanes.settings import LlamaSettings
+from umox_lanes.settings import LlamaSettings, NativeSettings
 from umox_node import platform
 from umox_node.address import Address
 from umox_node.guard import die_with_parent
@@ -32,7 +35,7 @@ OPENMP_SPINS = "2000"
 
 class Orders(msgspec.Struct, frozen=True):
     role: Role
-    settings: LlamaSettings
+    settings: NativeSettings
     identity: Identity
     caller: str
     """The one certificate that may call."""
@@ -43,13 +46,28 @@ class Report(msgspec.Struct, frozen=True):
     trouble: str = ""
 
 
-async def _work(orders: Orders, parent: TextIO) -> None:
-    from umox_lanes.llama.engine import LlamaEngine
+def _engine_loader(orders: Orders) -> Callable[[], Engine]:
+    """Import only the engine that is needed: each brings large native libraries."""
+    role, settings = orders.role, orders.settings
+    if isinstance(settings, LlamaSettings):
+        from umox_lanes.llama.engine import LlamaEngine
 
-    # After the imports: on Windows, loading a DLL can hang while a thread reads standard input.
-    die_with_parent()
+        return partial(LlamaEngine, role, settings)
+    if role is Role.EMBEDDING:
+        from umox_lanes.onnx.embedding import EmbeddingEngine
+
+        return partial(EmbeddingEngine, role, settings)
+    from umox_lanes.onnx.engine import OnnxEngine
+
+    return partial(OnnxEngine, role, settings)
+
+
+async def _work(orders: Orders, parent: TextIO) -> None:
     try:
-        engine = LlamaEngine(orders.role, orders.settings)
+        load = _engine_loader(orders)
+        # After the imports: on Windows, loading a DLL can hang while a thread reads standard input.
+        die_with_parent()
+        engine = load()
     except UserError as error:
         return _report(parent, Report(trouble=str(error)))
     lanes, anywhere = {orders.role: engine}, Address("127.0.0.1", 0)

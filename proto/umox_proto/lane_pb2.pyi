@@ -603,6 +603,7 @@ class Event(_message.Message):
     CALL_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     FAILED_FIELD_NUMBER: _builtins.int
+    EMBEDDINGS_FIELD_NUMBER: _builtins.int
     reasoning: _builtins.str
     @_builtins.property
     def started(self) -> Global___Started: ...
@@ -614,6 +615,8 @@ class Event(_message.Message):
     def finished(self) -> Global___Finished: ...
     @_builtins.property
     def failed(self) -> Global___Failed: ...
+    @_builtins.property
+    def embeddings(self) -> Global___Embeddings: ...
     def __init__(
         self,
         *,
@@ -623,12 +626,13 @@ class Event(_message.Message):
         call: Global___CallFragment | None = ...,
         finished: Global___Finished | None = ...,
         failed: Global___Failed | None = ...,
+        embeddings: Global___Embeddings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "failed", b"failed", "finished", b"finished", "kind", b"kind", "reasoning", b"reasoning", "started", b"started", "text", b"text"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "embeddings", b"embeddings", "failed", b"failed", "finished", b"finished", "kind", b"kind", "reasoning", b"reasoning", "started", b"started", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "failed", b"failed", "finished", b"finished", "kind", b"kind", "reasoning", b"reasoning", "started", b"started", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "embeddings", b"embeddings", "failed", b"failed", "finished", b"finished", "kind", b"kind", "reasoning", b"reasoning", "started", b"started", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "text", "reasoning", "call", "finished", "failed"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["started", "text", "reasoning", "call", "finished", "failed", "embeddings"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -729,6 +733,29 @@ class CallFragment(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CallFragment: _TypeAlias = CallFragment  # noqa: Y015
+
+@_typing.final
+class Embeddings(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    DIMENSIONS_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    """little-endian 32-bit floats"""
+    dimensions: _builtins.int
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        dimensions: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "dimensions", b"dimensions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Embeddings: _TypeAlias = Embeddings  # noqa: Y015
 
 @_typing.final
 class Finished(_message.Message):

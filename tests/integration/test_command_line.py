@@ -41,7 +41,10 @@ LOCAL_URL = 'url = "http://127.0.0.1:9/v1"\n'
             LLAMA + 'model = "C:\\new\\tiny.gguf"',
             "lanes.primary.model: In double quotes a backslash",
         ),
-        ('[lanes.primary]\nengine = "vllm"', 'lanes.primary.engine: unknown engine. Write "llama"'),
+        (
+            '[lanes.primary]\nengine = "vllm"',
+            'lanes.primary.engine: unknown engine. Write "llama" or',
+        ),
         ("[lanes.primry]", "lanes.primry: unknown key. Did you mean `primary`?"),
         ("", "lanes.primary: is missing. Add a [lanes.primary] table"),
         (

@@ -43,7 +43,7 @@ def test_the_banner_gives_the_url_each_lanes_device_and_a_warning(mesh):
     assert f"curl {mesh.url}/chat/completions" in banner
     assert "only for trying UMoX out" in banner
     assert banner.count("SmolLM2-135M-Instruct  ") == 2
-    assert mesh.lane("utility")["device"] == "cpu"
+    assert mesh.lane("utility")["device"] == mesh.lane("embedding")["device"] == "cpu"
     assert "umox://" not in mesh.workstation.text()
 
 
@@ -160,6 +160,13 @@ def test_status_shows_each_lane_and_the_last_requests(mesh):
     request_id = mesh.ask("umox-deep").headers["x-request-id"]
     printed = mesh.run("status").stdout
     assert all(word in printed for word in ("primary", "utility", "bench", "ready", request_id))
+
+
+def test_bench_measures_chat_alone_and_with_utility_on_and_off(mesh):
+    phases = json.loads(mesh.run("bench", "--turns", "2", "--jobs", "1", "--json").stdout)["phases"]
+    assert [phase["phase"] for phase in phases] == ["chat alone", "utility on", "utility off"]
+    assert [phase["same_as_alone"][-2:] for phase in phases] == ["/2", "/3", "/3"]
+    assert all(phase["first_token_p95_ms"] >= phase["first_token_p50_ms"] > 0 for phase in phases)
 
 
 def test_a_node_killed_before_the_first_token_falls_back_and_later_returns(doomed):

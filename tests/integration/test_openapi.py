@@ -4,7 +4,7 @@ import sys
 
 from tests.support import ggufs
 from tests.support.in_process import endpoint
-from tests.support.processes import llama_lane
+from tests.support.processes import MINILM, llama_lane, onnx_lane
 from tests.support.scripted import ScriptedLane
 from umox_lanes.lane import Role
 
@@ -13,7 +13,9 @@ CHECKS = ("not_a_server_error", "status_code_conformance", "response_schema_conf
 
 def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(home, tmp_path):
     model = ggufs.write_random(tmp_path / "m.gguf", ggufs.Shape(layers=1))
-    serving = home.configure(primary=llama_lane(model, context=256, slots=8, queue=256)).serve()
+    serving = home.configure(
+        primary=llama_lane(model, context=256, slots=8, queue=256), embedding=onnx_lane(MINILM)
+    ).serve()
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{home.url[:-3]}/openapi.json"]
     command += [
         "--checks",

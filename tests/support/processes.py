@@ -15,6 +15,7 @@ import openai
 import psutil
 
 STARTER = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "hf:Xenova/all-MiniLM-L6-v2"
 UMOX = [sys.executable, "-m", "umox"]
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _handed_out = set()
@@ -58,6 +59,10 @@ def is_gone(process):
 
 def llama_lane(model=STARTER, **settings):
     return {"engine": "llama", "model": str(model), **settings}
+
+
+def onnx_lane(model, **settings):
+    return {"engine": "onnx", "model": str(model), **settings}
 
 
 def toml(tables):
@@ -141,7 +146,12 @@ class Home(ExitStack):
 
     def run(self, *arguments, check=True, **options):
         done = subprocess.run(
-            [*UMOX, *arguments], env=self.env, capture_output=True, text=True, timeout=60, **options
+            [*UMOX, *arguments],
+            env=self.env,
+            capture_output=True,
+            text=True,
+            timeout=170,
+            **options,
         )
         assert "Traceback" not in done.stderr, done.stderr
         assert not (check and done.returncode), done.stderr

@@ -69,3 +69,8 @@ class ScriptedServer:
 
     def seen(self):
         return get_json(f"http://127.0.0.1:{self.port}/seen")
+
+
+def serve_beside_scripted_primary(home, **lanes):
+    server = ScriptedServer("big")
+    return home.configure(primary=server.lane(command=server.command), **lanes).serve()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tests.support.in_process import endpoint, until
 from tests.support.scripted import FINISHED, ScriptedLane
+from umox_coordinator import health
 from umox_coordinator.api import exchange
 from umox_coordinator.routing.policy import Policy, RoutingSettings
 from umox_lanes.events import (
@@ -427,3 +428,22 @@ async def test_an_agent_is_told_to_compact_only_if_that_can_help(long_role, code
     messages = [{"role": long_role, "content": "word " * 9000}, {"role": "user", "content": "Go"}]
     async with endpoint(primary([OVER_PRIMARY])) as umox:
         assert (await error_of(await umox.post(messages=messages, tools=TOOLS)))["code"] == code
+
+
+async def test_a_lane_that_keeps_failing_is_skipped_and_then_tried_again(monkeypatch):
+    monkeypatch.setattr(health, "REST_SECONDS", 0.5)
+    utility = ScriptedLane(Role.UTILITY, [[Failed(Fault.REFUSED)]])
+    async with endpoint(lane := primary(), utility) as umox:
+
+        async def fallbacks(count):
+            replies = [await umox.post(model="umox-title") for _ in range(count)]
+            return {reply.headers.get("x-umox-fallback") for reply in replies}
+
+        assert await fallbacks(5) == {None}
+        utility.script = [[Failed(Fault.FAILED)]]
+        assert await fallbacks(10) == {"utility; cause=failed"}
+        assert len(utility.requests) == 5 + health.FAILURES_IN_A_ROW
+        utility.script = [[FINISHED]]
+        await asyncio.sleep(0.5)
+        assert await fallbacks(2) == {None}
+    assert {request.priority for request in lane.requests} == {Priority.BACKGROUND}

@@ -78,6 +78,8 @@ TABLE = [
     ({**DEEP, "before": called(result=PEM), "granted": True}, "primary private"),
     ({**DEEP, "before": called('{"q": "blue\\nh\\u00e9ron"}'), "granted": True}, "primary private"),
     ({**DEEP, "metadata": {"note": ["BLUE_HERON_v2"]}}, "primary private"),
+    ({**DEEP, "text": "sk-" + "a1" * 16}, "primary private"),
+    ({**DEEP, "text": "task-" + "a1" * 16}, "deep deep_requested"),
     ({**DEEP, "text": "这是机密文件"}, "primary private"),
     ({**TAGGED, "headers": {"private": "1"}}, "utility task"),
     ({**DEEP, "headers": {"task": "title", "private": "0"}}, "deep deep_requested"),

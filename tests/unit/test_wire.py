@@ -58,6 +58,7 @@ events = st.one_of(
     st.builds(ev.Started, st.floats(0, 100)),
     st.builds(ev.Text, text, several(logprobs(several(logprobs(st.just(())))))),
     st.builds(ev.Reasoning, text),
+    st.builds(ev.Embeddings, st.binary(), count),
     st.builds(ev.CallFragment, count, text, text, text),
     st.builds(ev.Finished, st.sampled_from(ev.Ending), st.builds(ev.Usage, *[count] * 4), text),
     st.builds(

@@ -12,7 +12,7 @@ from umox_coordinator.routing.signals import Signals, model_names, read_signals
 from umox_coordinator.status import LaneStatus, usable_context
 from umox_lanes.errors import UserError
 from umox_lanes.lane import Feature, Role, State
-from umox_lanes.settings import LlamaSettings
+from umox_lanes.settings import OpenAISettings
 from umox_node import platform
 from umox_node.trust import LaptopTrust
 
@@ -62,10 +62,12 @@ def _configured_lanes(config: Config) -> list[LaneStatus]:
         for name, node in nodes.items()
     ]
     if primary := config.settings.lanes.primary:
-        if isinstance(primary, LlamaSettings):
-            features = frozenset(Feature) - (set() if primary.mmproj else {Feature.IMAGES})
-        else:
+        if isinstance(primary, OpenAISettings):
             features = primary.supports
+        else:
+            features = frozenset(Feature) - (
+                set() if getattr(primary, "mmproj", None) else {Feature.IMAGES}
+            )
         context = primary.context or 0
         lanes.append(LaneStatus(Role.PRIMARY, State.DOWN, context=context, features=features))
     return lanes

@@ -40,7 +40,7 @@ class _HttpServer(uvicorn.Server):
 
 def serve(arguments: Namespace) -> None:
     config = load_config(arguments.config, arguments.profile)
-    lanes = hosting.check_lanes(config, Role.PRIMARY, Role.UTILITY)
+    lanes = hosting.check_lanes(config, Role.PRIMARY, Role.UTILITY, Role.EMBEDDING)
     peers = Peers(LaptopTrust(platform.state_folder()))
     with _listen(config) as listener:
         lanes = hosting.fetch_lanes(config, lanes)

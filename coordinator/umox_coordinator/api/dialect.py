@@ -14,9 +14,14 @@ ErrorBody = Callable[[Refusal], Json]
 
 
 class Writer(Protocol):
-    """Spells one answer. A stream's methods return server-sent events."""
+    """Spells one answer."""
 
     def whole(self, events: list[Event]) -> Json: ...
+
+
+class StreamWriter(Writer, Protocol):
+    """What a dialect that can stream gives as its writer. These return server-sent events."""
+
     def opening(self) -> bytes: ...
     def stream(self, events: list[Event]) -> bytes: ...
     def keep_alive(self) -> bytes: ...

@@ -6,13 +6,14 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import cast
 
 from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from umox_coordinator.api.dialect import Call, Dialect, Writer
+from umox_coordinator.api.dialect import Call, Dialect, StreamWriter, Writer
 from umox_coordinator.api.intake import take_in
 from umox_coordinator.api.replies import json_response, refusal_response
 from umox_coordinator.dispatch import Dispatch
@@ -75,7 +76,7 @@ class _Reply:
         self._call = call
         self._dispatch = dispatch
         self._scope, self._receive, self._send = scope, receive, send
-        self._writer: Writer | None = None
+        self._writer: StreamWriter | None = None
         self._turn = asyncio.Lock()
         self._silent_until = time.monotonic() + COMMIT_SECONDS
 
@@ -116,11 +117,11 @@ class _Reply:
                 self._dispatch.commitment.commit()
                 await self._write(lambda writer: writer.keep_alive(), last=False)
 
-    async def _write(self, spell: Callable[[Writer], bytes], last: bool) -> None:
+    async def _write(self, spell: Callable[[StreamWriter], bytes], last: bool) -> None:
         async with self._turn:
             opening = b""
             if not self._writer:
-                self._writer = self._new_writer()
+                self._writer = cast(StreamWriter, self._new_writer())
                 opening = self._writer.opening()
                 headers = _STREAM_HEADERS | self._headers()
                 raw = [(name.encode(), value.encode()) for name, value in headers.items()]

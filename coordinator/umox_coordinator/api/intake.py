@@ -13,6 +13,7 @@ from umox_coordinator.routing.facts import Facts
 from umox_coordinator.routing.policy import Policy
 from umox_coordinator.routing.rules import Route, route
 from umox_coordinator.routing.signals import read_signals
+from umox_lanes.request import Mode
 
 # Larger bodies take milliseconds to read and scan, which other streams should not wait for.
 INLINE_BYTES = 256 * 2**10
@@ -29,6 +30,8 @@ async def take_in(
         return work() if len(body) <= INLINE_BYTES else await asyncio.to_thread(work)
 
     call = await compute(lambda: dialect.parse(parse_json(body)))
+    if call.request.mode is Mode.EMBED:
+        mesh.check_embedding_model(call.model)
     signals = read_signals(call.model, http.headers, policy)
     facts = Facts(call.request, signals, policy, mesh.tools_granted(signals))
     return call, facts, await compute(lambda: route(facts))

@@ -18,6 +18,7 @@ _REFUSALS = {
     400: "Malformed, unsupported, too long, or refused by the engine. It names the field.",
     401: "The API key is wrong.",
     403: "The `Host` or the `Origin` is foreign.",
+    404: "No such embedding model.",
     413: "The body is over 64 MiB.",
     429: "The queue is full. See `Retry-After`.",
     502: "The lane failed while answering.",
@@ -36,6 +37,7 @@ _RESPONSE_HEADERS = {
     "x-umox-fallback": "The lane that could not answer, and the cause.",
     "x-umox-ignored-tools": "The kinds of hosted tool that were left out.",
 }
+_NEVER_STREAMED = ("/v1/embeddings", "/v1/messages/count_tokens")
 _TEXT = {"type": "string"}
 _MODEL = object_schema(id="string", object="string", owned_by="string")
 
@@ -51,9 +53,12 @@ def description() -> Json:
         path: _operation(d.summary, d.answer_schema, _REFUSALS, schema_of[d.shape])
         for path, d in DIALECTS.items()
     }
-    for operation in operations.values():
+    for path, operation in operations.items():
         answer = operation["responses"]["200"]
-        answer["content"]["text/event-stream"] = {}
+        if path not in _NEVER_STREAMED:
+            answer["content"]["text/event-stream"] = {}
+        if path != "/v1/embeddings":
+            del operation["responses"]["404"]
         answer["headers"] = {
             name: {"description": text, "schema": _TEXT} for name, text in _RESPONSE_HEADERS.items()
         }

@@ -3,6 +3,7 @@
 from umox_coordinator.api.chat import CHAT
 from umox_coordinator.api.completions import COMPLETIONS
 from umox_coordinator.api.dialect import ErrorBody
+from umox_coordinator.api.embeddings import EMBEDDINGS
 from umox_coordinator.api.messages import COUNT_TOKENS, MESSAGES
 from umox_coordinator.api.responses import RESPONSES
 
@@ -10,6 +11,7 @@ DIALECTS = {
     "/v1/chat/completions": CHAT,
     "/v1/completions": COMPLETIONS,
     "/v1/responses": RESPONSES,
+    "/v1/embeddings": EMBEDDINGS,
     "/v1/messages": MESSAGES,
     "/v1/messages/count_tokens": COUNT_TOKENS,
 }

@@ -53,7 +53,8 @@ _CREDENTIALS = {
     "a Hugging Face token": r"hf_[0-9A-Za-z]{34}",
     "a Slack token": r"xox[abeprs]-[0-9A-Za-z-]{10}",
     "a Stripe key": r"k_live_[0-9A-Za-z]{20}",
-    "an OpenAI or Anthropic key": r"sk-(?:(?:ant|proj|svcacct|admin)-[\w-]{20}|[0-9A-Za-z]{32})",
+    "an OpenAI or Anthropic key": r"sk-(?:ant|proj|svcacct|admin)-[\w-]{40}",
+    "an API key": r"sk-(?<![aeiu]sk-)[0-9A-Za-z]{32}",  # not "task-" or "disk-" before an id
 }
 _CREDENTIAL_PATTERNS = {name: re.compile(pattern) for name, pattern in _CREDENTIALS.items()}
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from umox_coordinator.routing.facts import Facts
 from umox_lanes.lane import Role
-from umox_lanes.request import Priority
+from umox_lanes.request import Mode, Priority
 
 
 class Reason(StrEnum):
@@ -22,6 +22,7 @@ class Reason(StrEnum):
     UNLISTED_TASK = "unlisted_task"
     TOO_LONG = "too_long"
     TASK = "task"
+    EMBEDDING = "embedding"
 
 
 class Route(Struct, frozen=True):
@@ -39,6 +40,7 @@ def _tools_without_grant(facts: Facts) -> bool:
 
 # When, then which lane and why. A lane of `None` is the one that the override names.
 RULES: tuple[tuple[Callable[[Facts], object], Role | None, Reason], ...] = (
+    (lambda facts: facts.request.mode is Mode.EMBED, Role.EMBEDDING, Reason.EMBEDDING),
     (_no_signal, Role.PRIMARY, Reason.DEFAULT),
     (lambda facts: facts.high_risk_marker, Role.PRIMARY, Reason.HIGH_RISK),
     (_tools_without_grant, Role.PRIMARY, Reason.TOOLS),

@@ -61,6 +61,6 @@ def _forced(lane: str, policy: Policy) -> Role | None:
         return None
     if not policy.unsafe_overrides:
         raise malformed("x-umox-force-lane", "is off. It needs `unsafe_overrides` under [dev]")
-    if lane not in tuple(Role):
+    if lane not in (Role.PRIMARY, Role.UTILITY, Role.DEEP):
         raise malformed("x-umox-force-lane", "must be `primary`, `utility` or `deep`")
     return Role(lane)

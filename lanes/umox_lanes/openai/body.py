@@ -21,11 +21,20 @@ def body_for(request: Request, model: str) -> Json:
 
 def _completion(request: Request) -> Json:
     logprobs = {} if request.logprobs is None else {"logprobs": max(1, request.logprobs)}
-    return {"prompt": request.messages[0].text, **_present(suffix=request.suffix), **logprobs}
+    # Left out, a raw prompt's limit would be OpenAI's 16 tokens. Null means none.
+    limit = {"max_tokens": request.max_tokens}
+    return {
+        "prompt": request.messages[0].text,
+        **limit,
+        **_present(suffix=request.suffix),
+        **logprobs,
+    }
 
 
 def _chat(request: Request) -> Json:
     fields: Json = {"messages": [_message(message) for message in request.messages]}
+    if request.max_tokens:  # GenieX reads only this name, and Ollama only the older one
+        fields["max_completion_tokens"] = request.max_tokens
     if request.tools:
         fields["tools"] = [tool.as_openai() for tool in request.tools]
         fields |= _tool_choice(request.tool_choice)

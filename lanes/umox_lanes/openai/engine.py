@@ -16,7 +16,7 @@ from umox_lanes.line import Slots
 from umox_lanes.openai.body import body_for
 from umox_lanes.openai.server import Report, Server
 from umox_lanes.openai.stream import ChatStream, error_for
-from umox_lanes.request import Json, Mode, Request
+from umox_lanes.request import Mode, Request
 from umox_lanes.settings import OpenAISettings
 
 PROBE_SECONDS_WHILE_READY = 2.0
@@ -116,22 +116,20 @@ class OpenAIEngine(Engine):
 
     async def _send(self, request: Request) -> aiohttp.ClientResponse:
         await self._refuse_what_ollama_would_cut(request)
-        body = body_for(request, self._settings.model)
-        if 0 < self._info.context <= body.get("max_tokens", 0):
-            del body["max_tokens"]
+        unlimited = replace(request, max_tokens=None)
+        if 0 < self._info.context <= (request.max_tokens or 0):
+            request = unlimited
         try:
-            return await self._complete(body, request)
+            return await self._complete(request)
         except LaneError as error:
-            if error.event.fault is not Fault.TOO_LONG or "max_tokens" not in body:
+            if error.event.fault is not Fault.TOO_LONG or not request.max_tokens:
                 raise
         # Some servers count max_tokens against the context. Without it, their room is the limit.
-        del body["max_tokens"]
-        return await self._complete(body, request)
+        return await self._complete(unlimited)
 
-    async def _complete(self, body: Json, request: Request) -> aiohttp.ClientResponse:
+    async def _complete(self, request: Request) -> aiohttp.ClientResponse:
         raw = request.mode is Mode.RAW
-        # Left out, a raw prompt's limit would be OpenAI's 16 tokens. Null means none.
-        reply = await self._server.complete({"max_tokens": None} | body if raw else body, raw)
+        reply = await self._server.complete(body_for(request, self._settings.model), raw)
         if raw and reply.status in (404, 405, 501):
             reply.close()
             raise LaneError(Fault.UNSUPPORTED, "prompt")

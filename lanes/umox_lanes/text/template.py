@@ -60,10 +60,10 @@ class ChatTemplate:
         options = request.extra.get("chat_template_kwargs") or {}
         if thinking is not None:
             options = options | {"enable_thinking": thinking}
-        conversation, tools, options = self._guarded([conversation, tools, options])
         try:
+            conversation, tools, options = self._guarded([conversation, tools, options])
             text = self._fit(turns.with_one_system(conversation), tools, options)
-        except _TEMPLATE_ERRORS:
+        except (*_TEMPLATE_ERRORS, RecursionError):
             raise LaneError(Fault.REFUSED, "messages") from None
 
         images = [image for message in request.messages for image in message.images]

@@ -117,6 +117,8 @@ def encode_event(event: ev.Event) -> pb.Event:
             return pb.Event(reasoning=text)
         case ev.CallFragment():
             return pb.Event(call=pb.CallFragment(**asdict(event)))
+        case ev.Embeddings():
+            return pb.Event(embeddings=pb.Embeddings(**asdict(event)))
         case ev.Started(seconds):
             return pb.Event(started=pb.Started(queued_seconds=seconds))
         case ev.Finished(ending, usage, stop):
@@ -134,6 +136,8 @@ def decode_event(sent: pb.Event) -> ev.Event:
         case "call":
             call = sent.call
             return ev.CallFragment(call.index, call.arguments, call.id, call.name)
+        case "embeddings":
+            return ev.Embeddings(sent.embeddings.data, sent.embeddings.dimensions)
         case "started":
             return ev.Started(sent.started.queued_seconds)
         case "finished":

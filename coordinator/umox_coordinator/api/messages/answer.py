@@ -66,7 +66,10 @@ class MessagesWriter:
         return sse(error_body(refusal), "error")
 
 
-class CountWriter(MessagesWriter):
+class CountWriter:
+    def __init__(self, request_id: str, model: str) -> None:
+        pass
+
     def whole(self, events: list[Event]) -> Json:
         return {"input_tokens": whole(events).finished.usage.prompt_tokens}
 

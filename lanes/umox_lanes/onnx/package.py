@@ -1,0 +1,36 @@
+"""The files of an ONNX model's folder."""
+
+import json
+from pathlib import Path
+
+from tokenizers import CompiledTokenizer, Tokenizer
+
+from umox_lanes.errors import UserError
+from umox_lanes.request import Json
+
+
+def read_json(path: Path) -> Json:
+    """Empty if the file is absent."""
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(f"{path} cannot be read ({error}). Download the model again.") from None
+
+
+def read_tokenizer(folder: Path) -> CompiledTokenizer:
+    try:
+        tokenizer = Tokenizer.from_file(folder / "tokenizer.json")
+        tokenizer.padding = tokenizer.truncation = None  # nothing is ever cut silently
+        return tokenizer.compile()
+    except Exception as error:  # the library raises nothing more specific
+        raise UserError(f"{folder} has no usable tokenizer.json ({error}).") from None
+
+
+def model_name(folder: Path) -> str:
+    """The repository's name for a folder in the Hugging Face cache, and else the folder's."""
+    cached = [part for part in folder.parts if part.startswith("models--")]
+    return cached[-1].removeprefix("models--").replace("--", "/") if cached else folder.name
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300].rstrip(".")
