@@ -156,8 +156,8 @@ def smol(tmp_path_factory):
 
 
 NEWS = (
-    "Summarize in one sentence: The city council voted on Tuesday to build a new bridge over the "
-    "river. The bridge will cost ten million dollars, and will open in two years."
+    "The city council voted on Tuesday to build a new bridge over the river. The bridge will cost "
+    "ten million dollars, and will open in two years.\n\nIn one sentence, what is this text about?"
 )
 
 

@@ -48,7 +48,7 @@ class Encoder:
         for text in texts:
             if len(text) > most and (size := len(self._tokenizer.encode(text[:most]))) > self.limit:
                 raise LaneError(Fault.TOO_LONG, "", size * len(text) // most, self.limit)
-        rows = [row.ids for row in self._tokenizer.encode_batch(texts, encode_special_tokens=True)]
+        rows = [row.ids for row in self._tokenizer.encode_batch_fast(texts)]
         if (longest := max(map(len, rows))) > self.limit:
             raise LaneError(Fault.TOO_LONG, "", longest, self.limit)
         return rows

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tokenizers import CompiledTokenizer, Tokenizer
+from tokenizers import Tokenizer
 
 from umox_lanes.errors import UserError
 from umox_lanes.request import Json
@@ -17,13 +17,16 @@ def read_json(path: Path) -> Json:
         raise UserError(f"{path} cannot be read ({error}). Download the model again.") from None
 
 
-def read_tokenizer(folder: Path) -> CompiledTokenizer:
+def read_tokenizer(folder: Path) -> Tokenizer:
+    """One that cuts nothing, pads nothing, and reads a special token's spelling as plain text."""
     try:
-        tokenizer = Tokenizer.from_file(folder / "tokenizer.json")
-        tokenizer.padding = tokenizer.truncation = None  # nothing is ever cut silently
-        return tokenizer.compile()
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     except Exception as error:  # the library raises nothing more specific
         raise UserError(f"{folder} has no usable tokenizer.json ({error}).") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
 
 
 def model_name(folder: Path) -> str:

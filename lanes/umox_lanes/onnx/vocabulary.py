@@ -13,7 +13,7 @@ from umox_lanes.text.vocabulary import Tokens, Vocabulary
 class PackageVocabulary(Vocabulary):
     def __init__(self, folder: Path, model: Json) -> None:
         self._tokenizer = read_tokenizer(folder)
-        added = self._tokenizer.added_tokens
+        added = self._tokenizer.get_added_tokens_decoder()
         endings = np.atleast_1d(model["eos_token_id"]).tolist()
         # llguidance knows each token's exact bytes, which may be part of a character.
         speller = LLTokenizer((folder / "tokenizer.json").read_text("utf-8"), None, endings, [])
@@ -29,7 +29,5 @@ class PackageVocabulary(Vocabulary):
         self.strips_after = {token for token in added if added[token].rstrip}
 
     def _tokenize(self, data: bytes) -> Tokens:
-        plain = self._tokenizer.encode(
-            data.decode(), add_special_tokens=False, encode_special_tokens=True
-        )
+        plain = self._tokenizer.encode(data.decode(), add_special_tokens=False)
         return np.array(plain.ids, np.int64)
