@@ -1,5 +1,6 @@
 """The `umox` command. A command's module is imported only when it runs, so that help is instant."""
 
+import io
 import sys
 from argparse import ArgumentParser
 from importlib import import_module
@@ -67,6 +68,8 @@ def _parser() -> ArgumentParser:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit a narrow code page
     arguments = _parser().parse_args()
     try:
         getattr(import_module(f"umox.commands.{arguments.module}"), arguments.command)(arguments)

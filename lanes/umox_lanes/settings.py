@@ -32,7 +32,7 @@ class LlamaSettings(_Settings, frozen=True, tag="llama"):
     cpu_moe_layers: Annotated[int, Meta(ge=0, le=1000)] | Literal["all"] = 0
     flash_attention: bool | None = None
     split_mode: Literal["layer", "row", "none"] = "layer"
-    tensor_split: tuple[Annotated[float, Meta(ge=0)], ...] = ()
+    tensor_split: Annotated[tuple[Annotated[float, Meta(ge=0)], ...], Meta(max_length=16)] = ()
     main_gpu: Annotated[int, Meta(ge=0, le=64)] = 0
     mmproj: NonEmpty | None = None
 

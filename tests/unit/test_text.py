@@ -19,7 +19,6 @@ from umox_lanes.request import Format, Message, Request, Tool, ToolCall, ToolCho
 from umox_lanes.settings import LlamaSettings
 from umox_lanes.text.constraints import Constraints
 from umox_lanes.text.families import FAMILIES, HERMES, LLAMA_3, QWEN_XML, Layout
-from umox_lanes.text.grammar import grammar_for
 from umox_lanes.text.reader import Reader
 from umox_lanes.text.template import ChatTemplate
 
@@ -59,7 +58,7 @@ def constraints(tmp_path_factory):
 
 
 def matcher_for(constraints, layout, **options):
-    return constraints.matcher(grammar_for(chat("Hi", **options), layout), "tools")
+    return constraints.matcher(chat("Hi", **options), layout)
 
 
 def allows(matcher, text):
@@ -155,6 +154,14 @@ def test_json_that_only_looks_like_a_llama_call_is_text(constraints):
     layout, text = Layout("none", LLAMA_3, TOOLS), 'For example: {"name": "Ann"}'
     assert allows(matcher_for(constraints, layout), text)
     assert read(layout, *text).text == text
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_pattern_that_no_grammar_can_hold_is_refused_only_in_a_strict_tool(constraints, family):
+    schema = {"properties": {"pattern": {"type": "string", "pattern": "^(?!admin)[a-z]+$"}}}
+    assert matcher_for(constraints, Layout("none", family, (Tool("f", "", schema), *TOOLS)))
+    with pytest.raises(LaneError):
+        matcher_for(constraints, Layout("none", family, (Tool("f", "", schema, strict=True),)))
 
 
 def test_json_cannot_loop_on_blanks(constraints):

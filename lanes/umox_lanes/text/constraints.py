@@ -5,6 +5,9 @@ from functools import lru_cache
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from umox_lanes.events import Fault, LaneError
+from umox_lanes.request import Request
+from umox_lanes.text.families import Layout
+from umox_lanes.text.grammar import grammars_for
 from umox_lanes.text.vocabulary import Vocabulary
 
 # An agent sends the same tools with every turn, and compiling dozens takes tens of milliseconds.
@@ -31,11 +34,14 @@ class Constraints:
         self._tokenizer = LLTokenizer(tokens, eos_token=sorted(vocabulary.endings))
         self._compiled = lru_cache(_REMEMBERED_GRAMMARS)(self._compile)
 
-    def matcher(self, grammar: str, subject: str) -> LLMatcher:
-        compiled = self._compiled(grammar)
-        if compiled is None:
-            raise LaneError(Fault.REFUSED, subject)
-        return compiled.deep_copy()
+    def matcher(self, request: Request, layout: Layout) -> LLMatcher | None:
+        """`None` where the answer is free text."""
+        if not (layout.tools or request.format):
+            return None
+        for grammar in grammars_for(request, layout):
+            if compiled := self._compiled(grammar):
+                return compiled.deep_copy()
+        raise LaneError(Fault.REFUSED, "tools" if layout.tools else "response_format")
 
     def _compile(self, grammar: str) -> LLMatcher | None:
         matcher = LLMatcher(self._tokenizer, grammar, log_level=0)

@@ -9,7 +9,6 @@ from umox_lanes.request import Mode, Request
 from umox_lanes.text.constraints import Constraints
 from umox_lanes.text.draft import Draft
 from umox_lanes.text.families import END_THINK, THINK, Layout
-from umox_lanes.text.grammar import grammar_for
 from umox_lanes.text.prompt import Prompt, ReadImage, raw, tokenize
 from umox_lanes.text.reader import Reader
 from umox_lanes.text.sampling import Defaults, Sampler
@@ -54,9 +53,7 @@ class Drafter:
         if any(not 0 <= token < self._vocabulary.size for token in request.sampling.logit_bias):
             raise LaneError(Fault.REFUSED, "logit_bias")
         prompt, layout = self._prompt(request)
-        grammar = grammar_for(request, layout)
-        subject = "tools" if layout.tools else "response_format"
-        matcher = self._constraints.matcher(grammar, subject) if grammar else None
+        matcher = self._constraints.matcher(request, layout)
         room = self._context - prompt.size
         return Draft(
             prompt,

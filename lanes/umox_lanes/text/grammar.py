@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Iterator
 
-from umox_lanes.events import Fault, LaneError
+from msgspec.structs import replace
+
 from umox_lanes.request import Format, Json, Request, Tool
 from umox_lanes.text import schemas
 from umox_lanes.text.families import END_THINK, SPACE, THINK, Family, Layout, Tags
@@ -13,14 +15,23 @@ _ANY = "/(?s:.*)/"
 _TRACKED_PARAMETERS = 64
 
 
-def grammar_for(request: Request, layout: Layout) -> str | None:
-    """`None` where the answer is free text."""
-    if not (layout.tools or request.format):
-        return None
+def grammars_for(request: Request, layout: Layout) -> Iterator[str]:
+    """The exact grammar, then a looser one in case that doesn't compile.
+
+    Tools from MCP servers often have patterns with look-ahead, which llguidance lacks. One such
+    tool should not cost an agent all the others.
+    """
     try:
-        return _Grammar(request, layout).text
+        yield _Grammar(request, layout).text
+        loose = [
+            tool
+            if tool.strict
+            else replace(tool, parameters=schemas.without_patterns(tool.parameters))
+            for tool in layout.tools
+        ]
+        yield _Grammar(request, replace(layout, tools=tuple(loose))).text
     except (AttributeError, LookupError, TypeError, ValueError):  # a schema that isn't one
-        raise LaneError(Fault.REFUSED, "tools" if layout.tools else "response_format") from None
+        return
 
 
 class _Grammar:
@@ -36,9 +47,8 @@ class _Grammar:
             start = self._after_think()
         elif layout.thought == "optional":
             begun = _pattern(SPACE + THINK)
-            start = (
-                f"{begun} {self._after_think()} | {self._answer(f'({_ANY} & ~({begun} {_ANY}))')}"
-            )
+            unthought = self._answer(f"({_ANY} & ~({begun} {_ANY}))")
+            start = f"{begun} {self._after_think()} | {unthought}"
         else:
             start = self._answer(_ANY)
         self.text = "\n".join([*self._lines, f"start: {start}"])
@@ -121,8 +131,7 @@ class _Grammar:
             empty = f"(({raw}) & /(){{0}}/) {end}"
             options.append(self._rule(f'"\\n" ({whole}) {end} | {empty}', lazy=True))
         if value.others:
-            schema = {"$defs": {"root": tool.parameters}, "anyOf": value.others}
-            nested = json.loads(json.dumps(schema).replace('"$ref": "#', '"$ref": "#/$defs/root'))
+            nested = schemas.standing_alone({"anyOf": value.others}, tool.parameters)
             options.append(f'"\\n" {self._json(nested, tool.strict)} {end}')
         head = f"{_pattern(SPACE)} {_quoted(tags.before_key)} {key} {_quoted(tags.after_key)}"
         return self._rule(f"{self._terminal(head)} ({' | '.join(options)})")

@@ -53,9 +53,8 @@ class Reader:
         called = yield from self._thought()
         if self._layout.tools:
             opener = regex.compile(SPACE + family.opener)
-            if family.whole_answer:
-                called = yield from self._at(opener)
-            elif not called:
+            called = called or (yield from self._at(opener))
+            if not (called or family.whole_answer):
                 called = yield from self._until(
                     regex.compile(family.gap + family.opener), self._content
                 )

@@ -1,5 +1,6 @@
 """A tool's parameters, for syntaxes that write strings raw and so must know what is a string."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,6 +48,24 @@ def parameter(root: Json, key: str) -> Parameter:
     schemas = [s["properties"][key] for s in shapes if key in s.get("properties", ())]
     schemas = schemas or [s.get("additionalProperties", True) for s in shapes]
     return Parameter.of({"anyOf": schemas}, root)
+
+
+def standing_alone(part: Json, root: Json) -> Json:
+    """A part of a schema, with whatever its references point at."""
+    if '"$ref"' not in json.dumps(part):
+        return part
+    whole = json.dumps(part | {"$defs": {"root": root}})
+    return dict(json.loads(whole.replace('"$ref": "#', '"$ref": "#/$defs/root')))
+
+
+def without_patterns(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [without_patterns(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    # A property may be called "pattern" too, but its value is a schema.
+    kept = {k: v for k, v in schema.items() if not (k == "pattern" and isinstance(v, str))}
+    return {key: without_patterns(value) for key, value in kept.items()}
 
 
 def branches(schema: Any, root: Json) -> Iterator[Json]:
