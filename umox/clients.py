@@ -33,7 +33,7 @@ class Client:
     where: str
     uses_tools: bool = False
     least_context: int = 0
-    """Twice its own first prompt, so that there is room to work before it must compact."""
+    """Three or four times its first prompt, so that it can work before it must compact."""
 
 
 def _codex(to: Connection) -> str:
