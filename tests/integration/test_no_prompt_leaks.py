@@ -40,6 +40,8 @@ def test_a_marker_in_prompts_is_written_nowhere_on_either_host(home, tmp_path, r
         serving = home.configure(primary=llama_lane(), utility=llama_lane(context=256)).serve()
         home.run("pair", workstation.invite())
         for steps in FAILURES:
+            # A success between failures keeps the lane from being skipped.
+            assert home.ask("umox-deep", MARKER).headers["x-umox-lane"] == "deep"
             ask("umox-deep", stream=True, extra_body={"script": {"big": steps}})
         wait_for(lambda: "exited with code 3" in node.text())
 
