@@ -168,6 +168,11 @@ class Request(Struct, frozen=True):
         return next((name for name in FOREIGN_CONSTRAINTS if self.extra.get(name)), None)
 
     @property
+    def may_use_cache(self) -> bool:
+        """As llama-server's field has it. Only cold runs all round the same way."""
+        return self.extra.get("cache_prompt") is not False
+
+    @property
     def structured(self) -> bool:
         return self.format is not None or self.foreign_constraint is not None
 

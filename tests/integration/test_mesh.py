@@ -99,8 +99,9 @@ def test_a_stop_string_ends_the_answer_and_a_seed_repeats_it(mesh):
     options = {"text": "What is the capital of France?", "temperature": 0, "stop": "aris"}
     [choice] = mesh.ask(**options).parse().choices
     assert (choice.message.content, choice.finish_reason) == ("The capital of France is P", "stop")
-    mesh.ask(text="Tell a tale.")  # so that each run below starts from the same cache
-    tales = [mesh.ask(text="Tell a tale.", temperature=2, seed=seed).parse() for seed in (1, 1, 2)]
+    cold = {"text": "Tell a tale.", "temperature": 2, "extra_body": {"cache_prompt": False}}
+    tales = [mesh.ask(**cold, seed=seed).parse() for seed in (1, 1, 2)]
+    assert not any(tale.usage.prompt_tokens_details.cached_tokens for tale in tales)
     first, same, other = (tale.choices[0].message.content for tale in tales)
     assert first == same != other
 

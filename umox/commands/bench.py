@@ -21,7 +21,6 @@ from umox_lanes.openai.stream import ChatStream
 
 # Words in, and tokens out.
 CHAT_SIZE, JOB_SIZE = (60, 96), (150, 24)
-JOBS_AT_ONCE = 2
 # A person reads before they answer. This is far less, so that the lane is kept busy.
 PAUSE_SECONDS = 0.2
 
@@ -86,7 +85,8 @@ def bench(arguments: Namespace) -> None:
     print(table(header, map(msgspec.structs.astuple, results)))
     return print(
         "\nSAME AS ALONE counts the greedy answers that were the same when asked again alone.\n"
-        "The first row shows how many differ by rounding. Far fewer in the second is corruption."
+        "With utility off, shared batches round differently. With it on, far fewer than\n"
+        "in the first row would mean that one device corrupts the other."
     )
 
 
@@ -123,12 +123,10 @@ def _jobs(model: str, count: int) -> list[_Ask]:
 async def _phase(
     http: aiohttp.ClientSession, name: str, chats: list[_Ask], jobs: list[_Ask]
 ) -> Figures:
-    started, backlog = time.perf_counter(), iter(jobs)
-    turns, *shares = await asyncio.gather(
-        _in_turn(http, chats, PAUSE_SECONDS),
-        *(_in_turn(http, backlog) for _ in range(JOBS_AT_ONCE)),
-    )
-    total, done = time.perf_counter() - started, [reply for share in shares for reply in share]
+    started = time.perf_counter()
+    # One job at a time, as an NPU takes them. Jobs that shared a batch would round differently.
+    turns, done = await asyncio.gather(_in_turn(http, chats, PAUSE_SECONDS), _in_turn(http, jobs))
+    total = time.perf_counter() - started
     alone = await _in_turn(http, [reply.ask for reply in turns + done])
     same = sum(first.text == again.text for first, again in zip(turns + done, alone, strict=True))
     waits = [1000 * (reply.first_token - reply.sent) for reply in turns]
@@ -167,6 +165,7 @@ async def _send(http: aiohttp.ClientSession, ask: _Ask) -> _Reply:
         "max_tokens": ask.max_tokens,
         "temperature": 0,
         "chat_template_kwargs": {"enable_thinking": False},
+        "cache_prompt": False,  # so that asking again repeats the same arithmetic
         "stream": True,
         "stream_options": {"include_usage": True},
     }

@@ -97,7 +97,7 @@ class LlamaEngine(Engine):
             yield [await asyncio.wrap_future(self._preparing.submit(self._drafter.count, request))]
             return
         draft = await asyncio.wrap_future(self._preparing.submit(self._drafter.begin, request))
-        job = Job(draft, request.priority)
+        job = Job(draft, request)
         self._loop.submit(job)
         try:
             while True:

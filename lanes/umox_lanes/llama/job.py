@@ -7,15 +7,16 @@ import numpy as np
 
 from umox_lanes.events import Event
 from umox_lanes.llama.cache import Sequence
-from umox_lanes.request import Priority
+from umox_lanes.request import Request
 from umox_lanes.text.draft import Draft
 
 
 class Job:
-    def __init__(self, draft: Draft, priority: Priority) -> None:
+    def __init__(self, draft: Draft, request: Request) -> None:
         self.draft = draft
         self.prompt = prompt = draft.prompt
-        self.priority = priority
+        self.priority = request.priority
+        self.may_use_cache = request.may_use_cache
         self.tokens = np.concatenate([prompt.tokens, np.zeros(draft.max_tokens, np.int64)])
         self.length = len(prompt.tokens)
         self.sequence: Sequence | None = None

@@ -68,7 +68,7 @@ class Scheduler:
         """One token for each job that is answering, then up to `budget` tokens of prefill."""
         seated = [(job, job.sequence) for job in chosen if job.sequence]
         for job, sequence in seated:
-            if job.pending > 1:
+            if job.pending > 1 and job.may_use_cache:
                 self._catch_up(job, sequence)
         batch = [Work(job, sequence, 1) for job, sequence in seated if job.pending == 1]
         prefilling = [(job, sequence) for job, sequence in seated if job.pending > 1]
@@ -103,7 +103,7 @@ class Scheduler:
         """Its state goes to the cache, where it will find it again as any request would."""
         if job.sequence:
             self._cache.close(job.sequence)
-            job.sequence = None
+            job.sequence, job.may_use_cache = None, True
 
     def _catch_up(self, job: Job, sequence: Sequence) -> None:
         before = job.computed

@@ -69,6 +69,8 @@ class OnnxEngine(Engine):
         arrived, draft = time.monotonic(), self._drafter.begin(request)
         async with self._slots.take(request.priority):
             yield [Started(time.monotonic() - arrived)]
+            if not request.may_use_cache:
+                self._kept = None
             async with aclosing(self._write(draft)) as answer:
                 async for events in answer:
                     yield events
