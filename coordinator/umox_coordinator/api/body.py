@@ -55,15 +55,15 @@ def parse_json(body: bytearray) -> Json:
     return {name: value for name, value in fields.items() if value is not None and value != []}
 
 
-def shaped(value: object, shape: type[T], at: str = "") -> T:
-    """`value` as `shape`, or a refusal that names the field. `at` is where the value stands."""
+def shaped(value: object, shape: type[T]) -> T:
+    """`value` as `shape`, or a refusal that names the field."""
     try:
         return msgspec.convert(value, shape, str_keys=True)
     except msgspec.ValidationError as error:
         found = _ERROR.fullmatch(str(error))
         problem, path = (found["problem"], found["path"]) if found else (str(error), "")
     missing = _MISSING.fullmatch(problem)
-    field = ".".join(filter(None, [at, path, missing and missing[1]])).replace(".[", "[")
+    field = ".".join(filter(None, [path, missing and missing[1]]))
     raise malformed(field, "is required" if missing else f"is invalid: {problem}")
 
 
