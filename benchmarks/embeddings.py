@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.workloads import WORDS
 from tests.support.processes import MINILM, Home, onnx_lane
 from tests.support.scripted import serve_beside_scripted_primary
+from umox.commands.bench import WORDS
 from umox.models import fetch_package
 from umox_lanes.lane import Role
 from umox_lanes.onnx import runtime  # noqa: F401  it turns telemetry off before fastembed loads

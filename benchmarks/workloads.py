@@ -6,9 +6,8 @@ import random
 import time
 from dataclasses import dataclass, field
 
-# One token each, in every vocabulary used.
-WORDS = """the river and old stone bridge near town was built long before any road came through
-this valley where farmers still bring their goods to market each week in summer"""
+from umox.commands.bench import WORDS
+
 TOOLS = [
     {
         "type": "function",

@@ -24,7 +24,8 @@ CHAT_SIZE, JOB_SIZE = (60, 96), (150, 24)
 # A person reads before they answer. This is far less, so that the lane is kept busy.
 PAUSE_SECONDS = 0.2
 
-_WORDS = """the river and old stone bridge near town was built long before any road came through
+# One token each, in every vocabulary that the benchmarks use.
+WORDS = """the river and old stone bridge near town was built long before any road came through
 this valley where farmers still bring their goods to market each week in summer"""
 
 
@@ -105,7 +106,7 @@ async def _measure(server: Server, turns: int, jobs: int) -> list[Figures]:
 
 def _prose(words: int) -> str:
     """New each time, so that no phase gains from the cache that another left."""
-    return " ".join(random.choices(_WORDS.split(), k=words))
+    return " ".join(random.choices(WORDS.split(), k=words))
 
 
 def _chats(count: int) -> list[_Ask]:
